@@ -1,0 +1,1 @@
+"""A working Feast repo, and the template of `stablevec init`."""

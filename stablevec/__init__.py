@@ -1,0 +1,19 @@
+"""Versioned vector spaces for Feast: add new pages, never move an old one."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from stablevec.errors import InputError, StablevecError, StoreError
+
+if TYPE_CHECKING:
+    from stablevec.space import Space
+    from stablevec.store import Store
+
+__all__ = ["InputError", "Space", "StablevecError", "Store", "StoreError"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `stablevec --help` does not wait for Arrow.
+    if name in ("Space", "Store"):
+        return getattr(import_module(f"stablevec.{name.lower()}"), name)
+    raise AttributeError(f"module 'stablevec' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Looking into a store: SQL views, and checks of its guarantees."""

@@ -1,0 +1,177 @@
+"""The guarantees, checked again from the files alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import pairwise
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stablevec import clock
+from stablevec.errors import StoreError
+from stablevec.lineage import PageRun, Snapshot
+from stablevec.progress import progress
+from stablevec.storage import disk, parquet
+from stablevec.storage.history import History, space_names
+from stablevec.storage.layout import EMPTY, Layout
+from stablevec.storage.log import Log
+from stablevec.storage.manifest import Commit, read_manifest
+
+CHECKS = ("checksums", "files", "frozen", "finite", "time order", "one recipe", "min clients")
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class Audit:
+    """`notes` are what a killed writer leaves behind. They harm no reader."""
+
+    problems: list[Finding]
+    notes: list[Finding]
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+
+def audit(log: Log) -> Audit:
+    layout, result = log.layout, Audit([], [])
+    # Listed before the log is read, so that a writer's new files are not taken for strays.
+    folders = (layout.scratch, layout.root / "tables")
+    listed = {path for folder in folders for path in folder.rglob("*") if not path.is_dir()}
+    commits = []
+    for number in log.numbers():
+        try:
+            commits.append(read_manifest(layout.manifest(number)))
+        except StoreError as error:
+            result.problems.append(Finding("checksums", str(error)))
+    if result.problems:
+        return result  # without every manifest, the other checks would only mislead
+    result.problems.extend(_check_chain(layout, commits))
+    with progress("Auditing", 2 * len(commits)) as advance:
+        for commit in commits:
+            _check_files(layout, commit, result)
+            advance(1)
+        _check_strays(layout, commits, listed, result)
+        for space in space_names(commits):
+            history = History(layout, commits, space)
+            result.problems.extend([*_check_versions(history), *_check_snapshots(history)])
+            advance(len(history.entries(PageRun)) + len(history.entries(Snapshot)))
+    return result
+
+
+def _check_chain(layout: Layout, commits: list[Commit]) -> Iterator[Finding]:
+    for parent, child in pairwise(commits):
+        path = layout.manifest(child.number)
+        if child.parent != parent.checksum or child.number != parent.number + 1:
+            yield Finding("checksums", f"{path} does not follow the manifest before it.")
+        if child.committed_at <= parent.committed_at:
+            yield Finding("time order", f"{path} was committed before the manifest before it.")
+
+
+def _check_files(layout: Layout, commit: Commit, result: Audit) -> None:
+    for table, file in commit.files.items():
+        try:
+            parquet.verify(layout.data(commit.id, table), file)
+        except StoreError as error:
+            result.problems.append(Finding("checksums", str(error)))
+    links = layout.links(commit)
+    published = links[-1][1].exists()
+    for source, copy in links:
+        if not copy.exists():
+            findings = result.problems if published else result.notes
+            findings.append(Finding("files", f"{copy} is missing. The next write restores it."))
+        elif source.exists() and not _same(source, copy):
+            result.problems.append(Finding("checksums", f"{copy} differs from {source}."))
+
+
+def _same(one: Path, other: Path) -> bool:
+    return one.samefile(other) or disk.sha256(one) == disk.sha256(other)
+
+
+def _check_strays(layout: Layout, commits: list[Commit], listed: set[Path], result: Audit) -> None:
+    expected = {path for commit in commits for link in layout.links(commit) for path in link}
+    for path in sorted(listed - expected):
+        if path.parent == layout.scratch:
+            result.notes.append(Finding("files", f"{path} belongs to no commit and is not read."))
+        elif path.name != EMPTY or (rows := _load(path)) is None or len(rows):
+            detail = f"{path} belongs to no commit, but Feast and DuckDB would read it."
+            result.problems.append(Finding("files", detail))
+
+
+def _load(path: Path) -> pa.Table | None:
+    """A file's rows, even if its checksum is off. Why one cannot be read is reported elsewhere."""
+    try:
+        table = parquet.read_table(path)
+        table.validate(full=True)
+    except (OSError, ValueError, pa.ArrowException):
+        return None
+    return table
+
+
+def _rows(history: History, commit: Commit, table: str, *columns: str) -> pa.Table | None:
+    rows = _load(history.layout.data(commit.id, table)) if table in commit.files else None
+    return rows if rows is not None and set(columns) <= set(rows.column_names) else None
+
+
+def _check_versions(history: History) -> Iterator[Finding]:
+    added: dict[str, int] = {}
+    previous: datetime | None = None
+    for number, (run, commit) in enumerate(history.versions, 1):
+        name = f"{run.space} version {run.version}"
+        if run.version != number or (previous and run.effective_at < previous):
+            yield Finding("time order", f"{name} does not come after the version before it.")
+        if run.effective_at > commit.committed_at:
+            yield Finding("time order", f"{name} takes effect after it was committed.")
+        previous = run.effective_at
+        rows = _rows(history, commit, "pages", "page", "embedding", "version", "effective_at")
+        if rows is None:
+            continue
+        for page in rows["page"].to_pylist():
+            if page in added:
+                detail = f'{name} has a second vector for "{page}" of version {added[page]}.'
+                yield Finding("frozen", detail)
+            added.setdefault(page, run.version)
+        yield from _check_rows(name, rows, "effective_at", run, history.trained.training.dim)
+    for run, commit in history.entries(PageRun):
+        for table in ("placements", "pending"):
+            rows, least = _rows(history, commit, table, "clients"), run.admission.min_clients
+            if rows is not None and pc.any(pc.less(rows["clients"], least)).as_py():
+                path = history.layout.data(commit.id, table)
+                yield Finding("min clients", f"{path} names a page with under {least} clients.")
+
+
+def _check_snapshots(history: History) -> Iterator[Finding]:
+    recipes = {}
+    for run, commit in history.entries(Snapshot):
+        name = f"{run.space} snapshot {run.pooling} as of {clock.show(run.as_of)}"
+        if recipes.setdefault(run.pooling, run.recipe) != run.recipe:
+            yield Finding("one recipe", f"{name} has another recipe than the pooling's first.")
+        then = [each for each in history.effective(run.as_of) if each.commit.number < commit.number]
+        if run.version != len(then) or run.as_of > commit.committed_at:
+            yield Finding("time order", f"{name} does not use the version effective at that time.")
+        rows = _rows(history, commit, "clients", "embedding", "version", "as_of")
+        if rows is not None:
+            dim = history.trained.training.dim
+            yield from _check_rows(name, rows.slice(0, run.clients), "as_of", run, dim)
+
+
+def _check_rows(
+    name: str, rows: pa.Table, time_column: str, run: PageRun | Snapshot, dim: int
+) -> Iterator[Finding]:
+    def every(condition: pa.ChunkedArray) -> bool:
+        return pc.all(condition.fill_null(False), min_count=0).as_py()
+
+    if not every(pc.equal(pc.list_value_length(rows["embedding"]), dim)):
+        yield Finding("finite", f"{name} has a vector that is not {dim} values long.")
+    if not every(pc.is_finite(pc.list_flatten(rows["embedding"]))):
+        yield Finding("finite", f"{name} has a value that is not finite.")
+    stamps = {time_column: run.window.until, "version": run.version}
+    if not all(every(pc.equal(rows[column], value)) for column, value in stamps.items()):
+        yield Finding("time order", f"{name} has a row stamped with another time or version.")

@@ -1,0 +1,63 @@
+"""Read-only SQL over the views in views.sql."""
+
+import glob
+import tempfile
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from stablevec.errors import InputError, StoreError
+from stablevec.storage.layout import EMPTY, VIEWS, Layout
+from stablevec.storage.manifest import Commit
+from stablevec.storage.schemas import SCHEMAS
+
+Parameters = Sequence[Any] | Mapping[str, Any] | None
+
+
+def run_query(layout: Layout, commits: list[Commit], query: str, params: Parameters) -> pa.Table:
+    """Run one SELECT over exactly these commits, whether or not they are published yet."""
+    with tempfile.TemporaryDirectory() as spill:
+        settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": spill}
+        with duckdb.connect(config=settings) as database:
+            database.execute("set TimeZone = 'UTC'; set python_enable_replacements = false")
+            database.execute("set enable_progress_bar = false")
+            try:
+                database.execute(_stored_files(layout, commits))
+                database.execute(resources.files(__package__).joinpath(VIEWS).read_text())
+            except duckdb.Error as error:
+                raise StoreError(f"{_brief(error)} Run `stablevec audit`.") from None
+            try:
+                kinds = [statement.type for statement in database.extract_statements(query)]
+                if kinds != [duckdb.StatementType.SELECT]:
+                    raise InputError("The views are read-only: give one SELECT statement.")
+                return database.execute(query, params).to_arrow_table()
+            except duckdb.Error as error:
+                raise InputError(_brief(error)) from None
+
+
+def _stored_files(layout: Layout, commits: list[Commit]) -> str:
+    """Takes the place of the macro in views.sql, which globs the published folders."""
+    files: dict[str, list[Path]] = {table: [layout.folder(table) / EMPTY] for table in SCHEMAS}
+    for commit in commits:
+        files.setdefault("commits", []).append(layout.manifest(commit.number))
+        for table in commit.files:
+            files[table].append(layout.data(commit.id, table))
+    variables = [
+        f"set variable {table}_files = [{', '.join(map(_literal, paths))}];"
+        for table, paths in files.items()
+    ]
+    macro = "create macro stored_files(folder, ending) as getvariable(folder || '_files')"
+    return "".join(variables) + macro
+
+
+def _literal(path: Path) -> str:
+    # Bound parameters would do, but binding one makes DuckDB import pandas: half a second.
+    return "'" + glob.escape(str(path)).replace("'", "''") + "'"
+
+
+def _brief(error: duckdb.Error) -> str:
+    return str(error).partition("\n\nLINE")[0].strip()

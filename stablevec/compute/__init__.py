@@ -1,0 +1,1 @@
+"""Threads, compiled loops and sparse products that every algorithm shares."""

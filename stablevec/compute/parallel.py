@@ -1,0 +1,40 @@
+"""Threads whose number never shows in a result.
+
+Work is cut into blocks that depend on the data alone, and each block is computed by one thread.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+BLOCK_WORK = 1 << 18
+
+
+def stream(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Map `work` over `items` in order, a few ahead, on as many threads as Arrow uses."""
+    threads = pa.cpu_count()
+    with ThreadPoolExecutor(threads) as pool:
+        running: deque[Future[Result]] = deque()
+        for item in items:
+            running.append(pool.submit(work, item))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def over_rows(work: Callable[[int, int], Result], offsets: np.ndarray) -> list[Result]:
+    """Call `work(start, stop)` on blocks of rows. Row i costs `offsets[i + 1] - offsets[i]`."""
+    cuts = np.searchsorted(offsets, np.arange(BLOCK_WORK, offsets[-1], BLOCK_WORK))
+    edges = sorted({0, *cuts.tolist(), len(offsets) - 1})
+    if len(edges) <= 2:
+        return [work(0, edges[-1])]
+    return list(stream(lambda block: work(*block), pairwise(edges)))

@@ -1,0 +1,143 @@
+"""The pass over a sparse matrix that training spends its time in.
+
+The kernel takes four entries at a time, so that each pass over a vector does four useful things.
+The row width reaches it as the length of a tuple, which numba compiles in as a constant.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from stablevec.compute import parallel
+from stablevec.compute.jit import kernel
+
+LANES = 8
+RUN = 256  # entries of one row that are scored, then summed, while their vectors are in cache
+
+
+class Pull(NamedTuple):
+    """For each row i, a term Σⱼ weightⱼ · log sigmoid(ownᵢ · otherⱼ) of the objective."""
+
+    value: np.ndarray  # (rows,)
+    gradient: np.ndarray  # (rows, dim), in ownᵢ
+    error: np.ndarray  # (rows,), Σⱼ weightⱼ · sigmoid(-ownᵢ · otherⱼ)
+
+
+def multiply(matrix: csr_array, dense: np.ndarray) -> np.ndarray:
+    """`matrix @ dense` in float32, on all threads."""
+    return pull(matrix, dense[:0], dense).gradient
+
+
+def pull(weights: csr_array, own: np.ndarray, other: np.ndarray) -> Pull:
+    """The term with a row of `weights` for each row of `own`."""
+    bounds = weights.indptr.astype(np.int64)
+    return _sum_rows(bounds[:-1], bounds[1:], weights.indices, weights.data, own, other)
+
+
+def pull_all(weights: np.ndarray, own: np.ndarray, other: np.ndarray) -> Pull:
+    """The term with the same `weights`, one for each row of `other`, for every row of `own`."""
+    starts, columns = np.zeros(len(own), np.int64), np.arange(len(other), dtype=np.int32)
+    return _sum_rows(starts, starts + len(other), columns, weights, own, other)
+
+
+def _sum_rows(
+    starts: np.ndarray,
+    stops: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    own: np.ndarray,
+    other: np.ndarray,
+) -> Pull:
+    dim = other.shape[1]
+    own, other, weights = _padded(own), _padded(other), np.asarray(weights, np.float32)
+    sums = np.empty((len(starts), other.shape[1]), np.float32)
+    totals = np.zeros((len(starts), 2))
+    width = (0,) * (other.shape[1] // LANES)
+
+    def block(start: int, stop: int) -> None:
+        rows = slice(start, stop)
+        entries = (starts[rows], stops[rows], columns, weights)
+        _sum_block(*entries, own[rows], other, sums[rows], totals[rows], width)
+
+    parallel.over_rows(block, np.append(0, np.cumsum(stops - starts)))
+    return Pull(totals[:, 0], sums[:, :dim], totals[:, 1].astype(np.float32))
+
+
+def _padded(dense: np.ndarray) -> np.ndarray:
+    missing = -dense.shape[1] % LANES
+    dense = np.pad(dense, ((0, 0), (0, missing))) if missing else dense
+    return np.ascontiguousarray(dense, np.float32)
+
+
+@kernel
+def _sum_block(
+    starts: np.ndarray,
+    stops: np.ndarray,
+    columns: np.ndarray,
+    weights: np.ndarray,
+    own: np.ndarray,
+    other: np.ndarray,
+    sums: np.ndarray,
+    totals: np.ndarray,
+    width: tuple[int, ...],
+) -> None:
+    """Sum each row's weighted `other` vectors; if `own` has rows, weighted by their error too."""
+    dim = LANES * len(width)
+    index = np.zeros(RUN + 4, np.uint32)
+    scale, scores = np.zeros(RUN + 4, np.float32), np.zeros(RUN + 4, np.float32)
+    acc = np.zeros(dim, np.float32)
+    for row in range(len(starts)):
+        for first in range(starts[row], stops[row], RUN):
+            count = min(RUN, stops[row] - first)
+            for at in range(count):
+                index[at] = columns[np.uint64(first + at)]
+                scale[at] = weights[np.uint64(first + at)]
+            for at in range(count, count + 4):
+                scale[at] = 0
+            if len(own):
+                for at in range(0, count, 4):
+                    a, b, c, d = index[at], index[at + 1], index[at + 2], index[at + 3]
+                    p = q = r = s = np.float32(0)
+                    for k in range(dim):
+                        p += own[row, k] * other[a, k]
+                        q += own[row, k] * other[b, k]
+                        r += own[row, k] * other[c, k]
+                        s += own[row, k] * other[d, k]
+                    scores[at], scores[at + 1], scores[at + 2], scores[at + 3] = p, q, r, s
+                value, error = _weigh_by_error(scores, scale, count)
+                totals[row, 0] += value
+                totals[row, 1] += error
+            for at in range(0, count, 4):
+                a, b, c, d = index[at], index[at + 1], index[at + 2], index[at + 3]
+                p, q, r, s = scale[at], scale[at + 1], scale[at + 2], scale[at + 3]
+                for k in range(dim):
+                    acc[k] += p * other[a, k] + q * other[b, k] + r * other[c, k] + s * other[d, k]
+        for k in range(dim):
+            sums[row, k], acc[k] = acc[k], 0
+
+
+@kernel
+def _weigh_by_error(
+    scores: np.ndarray, weights: np.ndarray, count: int
+) -> tuple[np.float32, np.float32]:
+    """Multiply `weights` by sigmoid(-score). Returns Σ weight · log sigmoid(score), and their sum.
+
+    Polynomials stand in for exp and log, which numba cannot vectorize. Both are within 2e-4.
+    """
+    f = np.float32
+    value = error = f(0)
+    for at in range(count):
+        score = scores[at]
+        x = min(abs(score), f(16)) * f(-1 / 16)
+        tail = f(1) + x * (f(1) + x * (f(1 / 2) + x * (f(1 / 6) + x * f(1 / 24))))
+        tail *= tail
+        tail *= tail
+        tail *= tail
+        tail *= tail  # exp(-|score|)
+        z = tail / (f(2) + tail)
+        log1p = f(2) * z * (f(1) + z * z * (f(1 / 3) + z * z * f(0.217)))
+        value += weights[at] * (min(score, f(0)) - log1p)
+        weights[at] *= (tail if score > 0 else f(1)) / (f(1) + tail)
+        error += weights[at]
+    return value, error

@@ -1,0 +1,1 @@
+"""Files and tables to events, and events to sessions."""

@@ -1,0 +1,133 @@
+"""A column of times, however it is typed or spelled, as microseconds since 1970."""
+
+import re
+from contextlib import suppress
+from datetime import date, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from dateutil import parser
+
+from stablevec.errors import InputError
+from stablevec.options import Reading
+
+UTC_MICROS = pa.timestamp("us", "UTC")
+DATE_ORDERS = ("dmy", "mdy", "ymd")
+DAY = 86_400_000_000
+
+_SPELLED = (
+    r"(?i)^(?P<date>.+?)"
+    r"(?:(?:T|,? +(?:at )?)(?P<hour>[01]?\d|2[0-3]):(?P<minute>[0-5]\d)"
+    r"(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?[ \x{202f}]*(?:(?P<half>[AP])M)?"
+    r" *(?:Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<hours>[01]\d):?(?P<minutes>[0-5]\d)?)?)?$"
+)
+_ZONED = r"(?i):\d\d.*(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$"
+
+
+class AmbiguousDateError(InputError):
+    """A date such as 03/04/2024 came without a date order."""
+
+
+def parse_times(column: pa.Array, reading: Reading, where: str) -> pa.Array:
+    """Microseconds as int64, null where the column is null or blank."""
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        return parse_times(column.dictionary_decode(), reading, where)
+    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+        return _from_timestamps(column, reading)
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return _from_epoch(column, where)
+    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
+    text = pc.if_else(pc.equal(text, ""), None, text)
+    for plain in (UTC_MICROS, pa.timestamp("us"), pa.int64(), pa.float64()):
+        with suppress(pa.ArrowInvalid):
+            text.slice(0, 64).cast(plain)  # a failing cast is slow, so try a few first
+            return parse_times(text.cast(plain), reading, where)
+    return _from_spelled(text, reading, where)
+
+
+def _from_timestamps(column: pa.Array, reading: Reading) -> pa.Array:
+    zone = getattr(column.type, "tz", None)
+    times = column.cast(options=pc.CastOptions(pa.timestamp("us", zone), allow_time_truncate=True))
+    if zone is None and reading.timezone != "UTC":
+        times = pc.assume_timezone(
+            times, reading.timezone, ambiguous="earliest", nonexistent="latest"
+        )
+    return times.cast(pa.int64())
+
+
+def _from_epoch(column: pa.Array, where: str) -> pa.Array:
+    """From 1973 on, the size of a number tells seconds, milli-, micro- and nanoseconds apart."""
+    numbers = column.fill_null(0).to_numpy()
+    numbers = numbers.astype(np.int64 if numbers.dtype.kind in "iu" else np.float64)
+    missing = np.isnan(numbers) | (numbers == 0)
+    unit = np.searchsorted([1e8, 1e10, 1e11, 1e13, 1e14, 1e16, 1e17, 1e19], numbers, "right")
+    if (odd := (unit % 2 == 0) & ~missing).any():
+        raise InputError(
+            f"{where} holds {numbers[odd][0]}, which is no time in seconds, milli-, micro- or "
+            "nanoseconds since 1970. Write times as 2024-04-01T09:30:00."
+        )
+    numbers = np.where(missing, 0, numbers)
+    micros = np.where(unit == 7, numbers // 1000, numbers * 1000 ** np.maximum(2 - unit // 2, 0))
+    return pa.array(micros.round().astype(np.int64), mask=missing)
+
+
+def _from_spelled(text: pa.Array, reading: Reading, where: str) -> pa.Array:
+    """Dates are few, so each is read once in Python; the clock parts are read in bulk."""
+    parts = pc.extract_regex(text, _SPELLED)
+
+    def number(name: str, width: int = 0) -> np.ndarray:
+        digits = pc.utf8_rpad(parts.field(name), max(width, 1), "0")
+        return digits.cast(pa.int64()).fill_null(0).to_numpy()
+
+    def equals(name: str, value: str) -> np.ndarray:
+        return pc.equal(pc.utf8_upper(parts.field(name)), value).to_numpy(zero_copy_only=False)
+
+    if parts.null_count > text.null_count:
+        raise _not_a_time(where, text.filter(pc.and_(parts.is_null(), text.is_valid()))[0].as_py())
+    dates = pc.struct_field(parts, "date").dictionary_encode()
+    days = [_day(spelled, reading.date_order, where) for spelled in dates.dictionary.to_pylist()]
+    day = pa.array(days, pa.date32()).cast(pa.int32()).take(dates.indices).fill_null(0).to_numpy()
+    hour, after_noon = number("hour"), equals("half", "P")
+    hour = np.where(after_noon | equals("half", "A"), hour % 12 + 12 * after_noon, hour)
+    offset = np.where(equals("sign", "-"), -1, 1) * (number("hours") * 60 + number("minutes"))
+    seconds = (hour * 60 + number("minute") - offset) * 60 + number("second")
+    micros = pa.array(day * np.int64(DAY) + seconds * 1_000_000 + number("fraction", 6))
+    local = _from_timestamps(micros.cast(pa.timestamp("us")), reading)
+    return pc.if_else(pc.match_substring_regex(text, _ZONED), micros, local)
+
+
+def _day(spelled: str, order: str | None, where: str) -> date:
+    days = {day for each in ([order] if order else DATE_ORDERS) if (day := _read(spelled, each))}
+    if len(days) > 1:
+        raise AmbiguousDateError(
+            f'{where} holds "{spelled}", which could be {" or ".join(map(str, sorted(days)))}. '
+            "Say which with --date-order dmy, mdy or ymd."
+        )
+    if not days:
+        raise _not_a_time(where, spelled)
+    return days.pop()
+
+
+def _read(spelled: str, order: str) -> date | None:
+    """The date, or None if `spelled` is not a whole date in that order."""
+    with suppress(ValueError, OverflowError):
+        if found := re.fullmatch(r"(\d{4}|\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d?)\.?", spelled):
+            order = "ymd" if len(found[1]) == 4 else order
+            part = dict(zip(order, found.groups(), strict=True))
+            year = "%Y" if len(part["y"]) == 4 else "%y"
+            return datetime.strptime("{y} {m} {d}".format(**part), f"{year} %m %d").date()
+        if re.search("[A-Za-z]{3}", spelled) and ":" not in spelled:
+            # dateutil fills what is missing from its default, which two defaults expose.
+            defaults = (datetime(2001, 1, 1), datetime(2002, 3, 3))
+            one, other = (parser.parse(spelled, default=default) for default in defaults)
+            return one.date() if one == other else None
+    return None
+
+
+def _not_a_time(where: str, spelled: str) -> InputError:
+    return InputError(
+        f'{where} holds "{spelled[:60]}", which is not a time that can be read. '
+        "Write times as 2024-04-01T09:30:00, with or without an offset."
+    )

@@ -1,0 +1,1 @@
+"""Giving new pages vectors in a frozen space."""

@@ -1,0 +1,1 @@
+"""Page vectors to client vectors."""

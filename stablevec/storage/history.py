@@ -1,0 +1,85 @@
+"""What a space's commits add up to."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
+
+import pyarrow as pa
+
+from stablevec.lineage import PageRun, Run, Snapshot
+from stablevec.options import Pooling
+from stablevec.storage import parquet
+from stablevec.storage.layout import Layout
+from stablevec.storage.manifest import Commit
+from stablevec.storage.schemas import SCHEMAS
+
+Kind = TypeVar("Kind", bound=Run)
+
+
+class Entry(NamedTuple, Generic[Kind]):
+    run: Kind
+    commit: Commit
+
+
+@dataclass(frozen=True)
+class History:
+    """One space, as the store's commits so far tell it."""
+
+    layout: Layout
+    commits: list[Commit]  # of the whole store
+    space: str
+
+    def entries(self, kind: type[Kind]) -> list[Entry[Kind]]:
+        return [
+            Entry(commit.change, commit)
+            for commit in self.commits
+            if isinstance(commit.change, kind) and commit.change.space == self.space
+        ]
+
+    @cached_property
+    def versions(self) -> list[Entry[PageRun]]:
+        return [entry for entry in self.entries(PageRun) if entry.run.scores.added]
+
+    @property
+    def trained(self) -> PageRun:
+        return self.versions[0].run
+
+    @property
+    def latest(self) -> PageRun:
+        return self.versions[-1].run
+
+    @property
+    def first_event(self) -> datetime:
+        """Where the space's known history starts."""
+        return min(run.window.first_event for run, _ in self.entries(Run))
+
+    @cached_property
+    def poolings(self) -> dict[str, Pooling]:
+        return {run.pooling: run.recipe for run, _ in self.entries(Snapshot)}
+
+    def effective(self, moment: datetime) -> list[Entry[PageRun]]:
+        """The versions that had taken effect by `moment`."""
+        return [entry for entry in self.versions if entry.run.effective_at <= moment]
+
+    def snapshots(self, pooling: str) -> list[Entry[Snapshot]]:
+        """A pooling's snapshots in time order, without the replaced ones."""
+        entries = (entry for entry in self.entries(Snapshot) if entry.run.pooling == pooling)
+        live = {entry.run.as_of: entry for entry in entries}
+        return [live[as_of] for as_of in sorted(live)]
+
+    def read(
+        self, table: str, entries: list[Entry[Kind]], columns: list[str] | None = None
+    ) -> pa.Table:
+        """The rows that `entries` wrote to `table`, once their checksums are verified."""
+        parts = [SCHEMAS[table].empty_table().select(columns or SCHEMAS[table].names)]
+        for _, commit in entries:
+            if table in commit.files:
+                path = self.layout.data(commit.id, table)
+                parquet.verify(path, commit.files[table])
+                parts.append(parquet.read_table(path, columns).cast(parts[0].schema))
+        return pa.concat_tables(parts)
+
+
+def space_names(commits: list[Commit]) -> list[str]:
+    return sorted({commit.change.space for commit in commits if isinstance(commit.change, Run)})

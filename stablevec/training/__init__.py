@@ -1,0 +1,1 @@
+"""Sessions to pair counts, and pair counts to vectors."""

@@ -1,0 +1,102 @@
+"""How often each page is seen near each other page."""
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from scipy.sparse import csr_array
+
+from stablevec.compute import parallel
+from stablevec.events.sessions import Sessions, group_rows
+from stablevec.compute.jit import kernel
+
+
+def count_pairs(sessions: Sessions, vocabulary: np.ndarray, context: int) -> csr_array:
+    """Symmetric integer counts between the pages in `vocabulary`, numbered by their place in it.
+
+    Two events `distance` apart in a session add `context + 1 - distance`. Pages outside the
+    vocabulary are dropped first, as in word2vec. Integers make the sums exact in any order.
+    """
+    size = len(vocabulary)
+    number = np.full(len(sessions.clients), size, np.int32)
+    number[vocabulary] = np.arange(size)
+    tokens = _lay_out(sessions.page, sessions.opens, number, size, context)
+    offsets, positions = group_rows(tokens, size + 1)
+    offsets = offsets[:-1]  # the last group is the padding
+
+    def count(start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        bounds = offsets[start : stop + 1]
+        room = np.minimum(np.diff(bounds) * 2 * context, size).sum()
+        lengths, columns = np.empty(stop - start, np.int64), np.empty(room, np.int32)
+        counts = np.empty(room, np.int64)
+        used = _count_rows(tokens, bounds, positions, size, context, lengths, columns, counts)
+        return lengths, columns[:used].copy(), counts[:used].copy()
+
+    blocks = parallel.over_rows(count, offsets)
+    lengths, columns, counts = map(np.concatenate, zip(*blocks, strict=True))
+    starts = np.append(0, np.cumsum(lengths))
+    starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
+    return csr_array((counts, columns, starts), shape=(size, size))
+
+
+@kernel
+def _lay_out(
+    page: np.ndarray, opens: np.ndarray, number: np.ndarray, padding: int, context: int
+) -> np.ndarray:
+    """The sessions of two or more pages, with `context` padding tokens around each.
+
+    The padding lets the counting loop look both ways without testing for a session's end.
+    """
+    tokens = np.empty(len(page) + (len(page) // 2 + 2) * context, np.int32)
+    for at in range(context):
+        tokens[at] = padding
+    start = stop = context
+    for event in range(len(page)):
+        tokens[stop] = number[page[event]]
+        stop += tokens[stop] != padding
+        if event + 1 == len(page) or opens[event + 1]:
+            if stop - start > 1:
+                for at in range(context):
+                    tokens[stop + at] = padding
+                start = stop + context
+            stop = start
+    return tokens[:stop]
+
+
+@kernel
+def _count_rows(
+    tokens: np.ndarray,
+    offsets: np.ndarray,
+    positions: np.ndarray,
+    size: int,
+    context: int,
+    lengths: np.ndarray,
+    columns: np.ndarray,
+    counts: np.ndarray,
+) -> int:
+    """Sum each page's neighbours in one dense row, then read it out in column order."""
+    row = np.zeros(size + 1, np.int64)
+    touched = np.zeros(size // 64 + 1, np.uint64)
+    near = np.empty((256, 2 * context + 1), np.uint32)
+    used = 0
+    for page in range(len(lengths)):
+        for first in range(offsets[page], offsets[page + 1], len(near)):
+            # Copied first in a loop of their own, so that the cache misses overlap.
+            events = min(len(near), offsets[page + 1] - first)
+            for event in range(events):
+                for at in range(2 * context + 1):
+                    near[event, at] = tokens[np.uint64(positions[first + event] - context + at)]
+            for event in range(events):
+                for at in range(context):
+                    for other in (near[event, at], near[event, 2 * context - at]):
+                        row[other] += at + 1
+                        touched[other >> 6] |= np.uint64(1) << np.uint64(other & 63)
+        start = used
+        for word in range(len(touched)):
+            while touched[word]:
+                column = 64 * word + np.int64(trailing_zeros(touched[word]))
+                touched[word] &= touched[word] - np.uint64(1)
+                if column < size:
+                    columns[used], counts[used] = column, row[column]
+                    used += 1
+                row[column] = 0
+        lengths[page] = used - start
+    return used

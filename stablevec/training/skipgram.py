@@ -1,0 +1,145 @@
+"""Skip-gram with negative sampling (Mikolov et al., 2013), fitted from pair counts.
+
+The objective depends on the sessions only through the pair weights n, with row sums m:
+
+    Σᵢⱼ nᵢⱼ log sigmoid(wᵢ·cⱼ) + k Σᵢⱼ mᵢ noiseⱼ log sigmoid(-wᵢ·cⱼ) - λ/2 (|w|² + |c|²)
+
+With c held still each row of w is a small logistic regression, and the other way round. So
+after a spectral start, the two sides take turns at a Newton-like step on all rows at once.
+"""
+
+import numpy as np
+
+from stablevec.progress import progress
+from stablevec.training.association import Association, noise
+from stablevec.compute.products import Pull, multiply, pull, pull_all
+
+NEGATIVES = 5
+L2 = 5.0
+ROUNDS = 8
+RATE = 0.5
+MOMENTUM = 0.5
+SHARED_NEGATIVES = 512
+LONGEST_STEP = 2.0  # the most that one step may move a row's typical score
+SETBACK = 0.03  # a loss this much above the best so far is more than sampling noise
+DAMPING = 0.3
+
+
+def fit(association: Association, dim: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each page's embedding and its context vector, both (pages, dim) float32.
+
+    The embedding is w + c, as in GloVe: it ranks both next pages and similar pages better than
+    w alone, because the shared offset that encodes "most pairs never occur" cancels.
+    """
+    rng = np.random.default_rng(seed)
+    mass = association.mass
+    # How often each page takes part in a negative pair: as the page, and as the context.
+    draws = NEGATIVES * np.stack([mass, mass.sum() * noise(mass)])
+    with progress("Training", ROUNDS + 1) as advance:
+        sides = best = _start(association, dim, rng)
+        least, rate = np.inf, RATE
+        velocity = np.zeros((2, len(mass), dim), np.float32)
+        for turn in range(2 * ROUNDS + 1):
+            side = turn % 2
+            own, other = sides[side], sides[1 - side]
+            positive = pull(association.weights, own, other)
+            negative = _push(own, other, draws[side], draws[1 - side], rng)
+            if side == 0:
+                advance(1)
+                penalty = L2 / 2 * sum(np.square(each).sum(dtype=np.float64) for each in sides)
+                loss = penalty - positive.value.sum() - negative.value.sum()
+                if not loss <= least * (1 + SETBACK):
+                    sides, rate, velocity[:] = best, rate / 2, 0
+                    continue
+                best, least = sides, min(loss, least)
+            if turn < 2 * ROUNDS:
+                step = _newton_step(own, other, positive, negative, draws[1 - side])
+                cooled = rate * (1 - 0.2 * turn / ROUNDS)
+                velocity[side] = MOMENTUM * velocity[side] + cooled * step
+                sides = (own + velocity[0], other) if side == 0 else (other, own + velocity[1])
+    return best[0] + best[1], best[1]
+
+
+def _push(
+    own: np.ndarray,
+    other: np.ndarray,
+    own_draws: np.ndarray,
+    other_draws: np.ndarray,
+    rng: np.random.Generator,
+) -> Pull:
+    """The negative term, estimated on one stratified sample that all rows share."""
+    shares = other_draws / other_draws.sum()
+    if len(other) > SHARED_NEGATIVES:
+        points = (np.arange(SHARED_NEGATIVES) + rng.random()) / SHARED_NEGATIVES
+        drawn = np.searchsorted(np.cumsum(shares)[:-1], points)
+        drawn, times = np.unique(drawn, return_counts=True)
+        other, shares = other[drawn], times / SHARED_NEGATIVES
+    value, gradient, error = pull_all(shares, own, -other)
+    scale = own_draws.astype(np.float32)
+    return Pull(value * scale, gradient * scale[:, None], error * scale)
+
+
+def _newton_step(
+    own: np.ndarray, other: np.ndarray, positive: Pull, negative: Pull, other_draws: np.ndarray
+) -> np.ndarray:
+    """Each row's gradient, divided by a cheap stand-in for its Hessian: h (G + μμᵀ) + λ.
+
+    h is the row's total error, G the second moment of the other side, and μ the mean vector
+    that the row's errors fall on. Without μ, pages in tight clusters overshoot.
+    """
+    shares = (other_draws / other_draws.sum()).astype(np.float32)
+    spread, basis = np.linalg.eigh((other * shares[:, None]).T @ other)
+    spread = np.maximum(spread, 0) + DAMPING * np.median(np.abs(spread))
+    height = np.maximum(positive.error, negative.error)[:, None]
+    mean = (positive.gradient - negative.gradient) @ basis
+    mean *= np.sqrt(height) / (positive.error + negative.error + 1e-9)[:, None]
+    inverse = 1 / (height * spread + L2)
+    step = (positive.gradient + negative.gradient - L2 * own) @ basis * inverse
+    along = mean * inverse  # Sherman-Morrison
+    step -= along * (np.vecdot(mean, step) / (1 + np.vecdot(mean, along)))[:, None]
+    length = np.sqrt(np.square(step) @ spread)
+    step *= (LONGEST_STEP / np.maximum(length, LONGEST_STEP))[:, None]
+    return step @ basis.T
+
+
+def _start(
+    association: Association, dim: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Factors of the PPMI matrix (Levy and Goldberg, 2014), and one coordinate as a bias.
+
+    The leading eigenvectors come from a randomized range finder (Halko et al., 2011).
+    """
+    pages = len(association.mass)
+    basis = rng.standard_normal((pages, min(dim + 8, pages)), np.float32)
+    for _ in range(2):
+        basis = np.linalg.qr(multiply(association.ppmi, basis))[0]
+    values, vectors = np.linalg.eigh(basis.T @ multiply(association.ppmi, basis))
+    top = np.argsort(-np.abs(values), kind="stable")[: dim - 1]
+    page = np.zeros((pages, dim), np.float32)
+    page[:, : len(top)] = basis @ vectors[:, top] * np.sqrt(np.abs(values[top]))
+    context = page.copy()
+    context[:, : len(top)] *= np.sign(values[top])
+    scale, bias = _calibrate(association, page, context, rng)
+    page, context = page * scale**0.5, context * scale**0.5
+    page[:, -1], context[:, -1] = bias**0.5, -(bias**0.5)
+    return page, context
+
+
+def _calibrate(
+    association: Association, page: np.ndarray, context: np.ndarray, rng: np.random.Generator
+) -> tuple[float, float]:
+    """The scale and bias with which the factors' products best fit a sample of the objective."""
+    weights, mass, size = association.weights, association.mass, 4096
+    entries = rng.integers(weights.nnz, size=size)
+    rows = np.searchsorted(weights.indptr, entries, "right") - 1
+    seen = np.vecdot(page[rows], context[weights.indices[entries]])
+    shares = weights.data[entries] / weights.data[entries].sum()
+    left, right = (rng.choice(len(mass), size, p=p) for p in (mass / mass.sum(), noise(mass)))
+    unseen = np.vecdot(page[left], context[right])
+
+    def loss(scale: float, bias: float) -> float:
+        positive = shares @ np.logaddexp(0, bias - scale * seen)
+        return positive + NEGATIVES * np.logaddexp(0, scale * unseen - bias).mean()
+
+    grid = [(2 ** (power / 2), bias) for power in range(-4, 16) for bias in (1.6, 2.4, 3.2, 4.0)]
+    return min(grid, key=lambda point: loss(*point))

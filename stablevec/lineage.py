@@ -1,7 +1,7 @@
 """What each run records: its events, its parameters and its results."""
 
 from datetime import datetime
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -51,6 +51,12 @@ class MirrorScore(Record):
     relative_error: float  # the MSE over that of the mean vector: 1 is no better than a guess
     cosine: float
 
+    def __str__(self) -> str:
+        return (
+            f"relative error {self.relative_error:.2f} and cosine {self.cosine:.2f} "
+            f"on {self.held_out:,} of {self.anchors:,} anchors, held out"
+        )
+
 
 class PageScores(Record):
     """What became of the pages that a training or a refresh saw for the first time."""
@@ -77,6 +83,16 @@ class Run(Record):
     # True on the copy that is returned when the same run is asked for again. Never stored.
     repeated: bool = Field(default=False, exclude=True)
 
+    def figures(self) -> dict[str, Any]:
+        """The run as one flat row."""
+        window = {"since": self.window.since, "until": self.window.until}
+        events = {f"events_{reason}": count for reason, count in self.window.events}
+        return {"space": self.space, "version": self.version} | window | events
+
+    def _summary(self, headline: str, details: list[str]) -> str:
+        again = ["This run was made before, so nothing changed."] if self.repeated else []
+        return "\n".join([*again, headline, *(f"  {line}" for line in (self.window, *details))])
+
 
 class PageRun(Run):
     """A training or a refresh. It makes a version if it adds a page."""
@@ -90,6 +106,36 @@ class PageRun(Run):
     @property
     def effective_at(self) -> datetime:
         return self.window.until
+
+    @property
+    def coverage(self) -> float:
+        return self.scores.coverage_after
+
+    @property
+    def outcome(self) -> str:
+        scores = self.scores
+        if self.kind == "train":
+            return f"{scores.trained:,} pages trained, {scores.pending:,} pending"
+        return (
+            f"{scores.matched:,} matched, {scores.mirrored:,} mirrored, {scores.pending:,} pending"
+        )
+
+    def figures(self) -> dict[str, Any]:
+        mirror = {f"mirror_{name}": value for name, value in self.scores.mirror or ()}
+        return super().figures() | self.scores.model_dump(exclude={"mirror"}) | mirror
+
+    def __str__(self) -> str:
+        scores, details = self.scores, []
+        before = f"{scores.coverage_before:.1%} before, " if self.kind == "refresh" else ""
+        details += [f"events covered: {before}{scores.coverage_after:.1%}{before and ' after'}"]
+        if scores.mirror:
+            details += [f"mirror: {scores.mirror}"]
+        if scores.unnamed:
+            least = self.admission.min_clients
+            details += [f"not named: {scores.unnamed:,} pages seen by fewer than {least} clients"]
+        state = f"version {self.version}"
+        state = state if scores.added else f"has nothing to add and stays at {state}"
+        return self._summary(f"{self.space} {state}: {self.outcome}", details)
 
 
 class Snapshot(Run):
@@ -105,6 +151,18 @@ class Snapshot(Run):
     @property
     def as_of(self) -> datetime:
         return self.window.until
+
+    @property
+    def outcome(self) -> str:
+        return f"{self.clients:,} clients in {self.pooling}{', replaced' if self.replaces else ''}"
+
+    def figures(self) -> dict[str, Any]:
+        return super().figures() | self.model_dump(include={"pooling", "clients", "coverage"})
+
+    def __str__(self) -> str:
+        headline = f"{self.space} as of {clock.show(self.as_of)}: {self.outcome}"
+        coverage = f"events covered: {self.coverage:.1%}, by version {self.version}"
+        return self._summary(headline, [coverage])
 
 
 class Explanation(Record):

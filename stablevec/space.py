@@ -44,7 +44,7 @@ class Space:
     def train(
         self, events: Any, *, since: When | None = None, until: When | None = None, **options: Any
     ) -> PageRun:
-        """Make version 1 from the events in `[since, until)`. Takes Reading, Training, Admission."""
+        """Make version 1 from the events in the window. Takes Reading, Training, Admission."""
         from stablevec import runs  # numba and scipy: only writers wait for them
 
         return runs.train(self._log, self.name, events, since, until, options)
@@ -131,10 +131,22 @@ class Space:
                 return Explanation(**evidence, run=entry.run, input_files=files)
         raise self._no_vector(page, self.pages()["page"])
 
-    def log(self) -> list[PageRun | Snapshot]:
-        """Every training, refresh and pooling of the space, oldest first."""
-        runs = (run for run, _ in self._history().entries(Run))
-        return [run for run in runs if isinstance(run, PageRun | Snapshot)]
+    def log(self) -> pa.Table:
+        """A row for each training, refresh and pooling of the space, oldest first."""
+        rows = [
+            {
+                "committed_at": commit.committed_at,
+                "kind": run.kind,
+                "version": run.version,
+                "until": run.window.until,
+                "events": run.window.events.used,
+                "coverage": run.coverage,
+                "outcome": run.outcome,
+            }
+            for run, commit in self._history().entries(Run)
+            if isinstance(run, PageRun | Snapshot)
+        ]
+        return pa.Table.from_pylist(rows)
 
     def _history(self) -> History:
         return rules.check_exists(self._log.history(self.name))

@@ -51,17 +51,9 @@ class Store:
         """Run one DuckDB SELECT over the views, as committed by `known_at` (default: now)."""
         from stablevec.audit.sql import run_query
 
-        commits = self._existing().read(None if known_at is None else clock.instant(known_at))
+        commits = self._log.existing().read(None if known_at is None else clock.instant(known_at))
         return run_query(self._log.layout, commits, query, params)
 
     def audit(self) -> Audit:
         """Check every file and guarantee again. `ok` tells whether all hold."""
-        return audit(self._existing())
-
-    def _existing(self) -> Log:
-        if not self._log.numbers():
-            raise InputError(
-                f"There is no store at {self.path}. Name one with --store, "
-                "or make one with `stablevec train`."
-            )
-        return self._log
+        return audit(self._log.existing())

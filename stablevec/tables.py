@@ -33,7 +33,9 @@ def page_tables(
 ) -> dict[str, pa.Table]:
     def evidence(table: str, decisions: list[Decision]) -> pa.Table:
         fields = [field for field in SCHEMAS[table] if field.name in Decision.__annotations__]
-        columns = {f.name: pa.array([getattr(d, f.name) for d in decisions], f.type) for f in fields}
+        columns = {
+            f.name: pa.array([getattr(d, f.name) for d in decisions], f.type) for f in fields
+        }
         return pa.table(columns | {"version": pa.repeat(run.version, len(decisions))})
 
     tables = {}

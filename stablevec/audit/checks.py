@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from stablevec import clock
 from stablevec.errors import StoreError
 from stablevec.lineage import PageRun, Snapshot
+from stablevec.options import Pooling
 from stablevec.progress import progress
 from stablevec.storage import disk, parquet
 from stablevec.storage.history import History, space_names
@@ -34,6 +35,7 @@ class Audit:
 
     problems: list[Finding]
     notes: list[Finding]
+    passed: list[str]  # the checks that ran and found no problem
 
     @property
     def ok(self) -> bool:
@@ -41,7 +43,7 @@ class Audit:
 
 
 def audit(log: Log) -> Audit:
-    layout, result = log.layout, Audit([], [])
+    layout, result = log.layout, Audit([], [], [])
     # Listed before the log is read, so that a writer's new files are not taken for strays.
     folders = (layout.scratch, layout.root / "tables")
     listed = {path for folder in folders for path in folder.rglob("*") if not path.is_dir()}
@@ -63,6 +65,8 @@ def audit(log: Log) -> Audit:
             history = History(layout, commits, space)
             result.problems.extend([*_check_versions(history), *_check_snapshots(history)])
             advance(len(history.entries(PageRun)) + len(history.entries(Snapshot)))
+    failed = {problem.check for problem in result.problems}
+    result.passed.extend(check for check in CHECKS if check not in failed)
     return result
 
 
@@ -148,7 +152,7 @@ def _check_versions(history: History) -> Iterator[Finding]:
 
 
 def _check_snapshots(history: History) -> Iterator[Finding]:
-    recipes = {}
+    recipes: dict[str, Pooling] = {}
     for run, commit in history.entries(Snapshot):
         name = f"{run.space} snapshot {run.pooling} as of {clock.show(run.as_of)}"
         if recipes.setdefault(run.pooling, run.recipe) != run.recipe:

@@ -18,9 +18,11 @@ Result = TypeVar("Result")
 BLOCK_WORK = 1 << 18
 
 
-def stream(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Map `work` over `items` in order, a few ahead, on as many threads as Arrow uses."""
-    threads = pa.cpu_count()
+def stream(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+) -> Iterator[Result]:
+    """Map `work` over `items` in order, a few ahead; by default on as many threads as Arrow."""
+    threads = threads or pa.cpu_count()
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Result]] = deque()
         for item in items:

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stablevec.errors import InputError
 from stablevec.events.hashing import fingerprint, hash_names
+from stablevec.events.keys import encode_keys
 from stablevec.events.sources import Chunk, blamed_on
 from stablevec.events.times import parse_times
 from stablevec.options import Reading
@@ -49,7 +49,7 @@ def decode(chunk: Chunk, reading: Reading) -> tuple[Batch, int]:
 
     def keys(role: str) -> tuple[pa.StringArray, np.ndarray]:
         with blamed_on(where[role]):
-            return _keys(column[role], where[role])
+            return encode_keys(column[role], where[role])
 
     clients, client = keys("client")
     pages, page = keys("page")
@@ -66,28 +66,7 @@ def decode(chunk: Chunk, reading: Reading) -> tuple[Batch, int]:
     timed = times.is_valid().to_numpy(zero_copy_only=False)
     complete = (client >= 0) & (page >= 0) & timed
     blank = (client < 0) & (page < 0) & ~timed
-    return batch.where(complete), len(table) - np.count_nonzero(complete | blank)
-
-
-def _keys(column: pa.Array, where: str) -> tuple[pa.StringArray, np.ndarray]:
-    """Distinct keys as text, and each row's position among them: -1 if null or empty."""
-    if pa.types.is_string_view(column.type) or pa.types.is_null(column.type):
-        column = column.cast(pa.string())
-    encoded = column.dictionary_encode()
-    names = encoded.dictionary
-    if pa.types.is_floating(names.type):
-        # pandas turns whole-number ids into floats as soon as one is missing.
-        values = np.nan_to_num(names.to_numpy(zero_copy_only=False))
-        exact = 2 ** (np.finfo(values.dtype).nmant + 1)
-        if (values % 1).any() or (np.abs(values) >= exact).any():
-            raise InputError(f"{where} holds floats, which lose digits. Store ids as text.")
-        names = pa.array(values.astype(np.int64), mask=pc.is_nan(names).fill_null(True))
-    names = names.cast(pa.string()).fill_null("")
-    names.validate(full=True)
-    codes = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
-    if (empty := pc.equal(names, "").to_numpy(zero_copy_only=False)).any():
-        codes = np.where(empty[codes], np.int32(-1), codes)
-    return names, codes
+    return batch.where(complete), int((~complete & ~blank).sum())
 
 
 def _order(column: pa.Array) -> np.ndarray:

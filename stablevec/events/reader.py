@@ -138,12 +138,9 @@ def _read(
         early, late = batch.time < start, batch.time >= stop
         future = batch.time >= clock.micros(now)
         past = batch.time[~future] if future.any() else batch.time
-        left_out = Counter(
-            incomplete=incomplete,
-            future=np.count_nonzero(future),
-            before=np.count_nonzero(early & ~future),
-            after=np.count_nonzero(late & ~future),
-        )
+        reasons = {"future": future, "before": early & ~future, "after": late & ~future}
+        left_out = Counter({why: int(np.count_nonzero(rows)) for why, rows in reasons.items()})
+        left_out["incomplete"] = incomplete
         extent = [max(past.min(), EARLIEST), max(past.max(), EARLIEST)] if len(past) else []
         session_column = chunk.columns.get("session", "").strip()
         piece = _Piece(chunk.source, session_column, batch.where(~early & ~late), left_out, extent)

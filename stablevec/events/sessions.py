@@ -6,8 +6,8 @@ import numpy as np
 
 from stablevec import clock
 from stablevec.compute import parallel
-from stablevec.events.reader import Events
 from stablevec.compute.jit import kernel
+from stablevec.events.reader import Events
 
 
 @dataclass(frozen=True)

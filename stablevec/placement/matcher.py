@@ -37,7 +37,7 @@ def find_candidates(
         rows = np.flatnonzero(np.maximum(abs(lengths - length), 1) / longer < max_distance)
         if not len(rows):
             continue
-        names, longer, members = [existing[row] for row in rows], longer[rows], list(group)
+        names, longer, members = [existing[row] for row in rows.tolist()], longer[rows], list(group)
         most, step = int(max_distance * longer.max()), max(CELLS // len(rows), 1)
         for start in range(0, len(members), step):
             block = members[start : start + step]

@@ -168,7 +168,7 @@ def _sum_up(
     scores = PageScores(
         **Counter(str(decision.origin) for decision in placed),
         pending=len(pending),
-        unnamed=np.count_nonzero(~census.named & ~known),
+        unnamed=(~census.named & ~known).sum(),
         coverage_before=covered / total,
         coverage_after=(covered + sum(decision.events for decision in placed)) / total,
         mirror=score,

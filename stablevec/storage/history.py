@@ -62,9 +62,11 @@ class History:
         """The versions that had taken effect by `moment`."""
         return [entry for entry in self.versions if entry.run.effective_at <= moment]
 
-    def snapshots(self, pooling: str) -> list[Entry[Snapshot]]:
-        """A pooling's snapshots in time order, without the replaced ones."""
-        entries = (entry for entry in self.entries(Snapshot) if entry.run.pooling == pooling)
+    def snapshots(self, pooling: str, replaced_too: bool = False) -> list[Entry[Snapshot]]:
+        """A pooling's snapshots in time order; with the replaced ones too, in commit order."""
+        entries = [entry for entry in self.entries(Snapshot) if entry.run.pooling == pooling]
+        if replaced_too:
+            return entries
         live = {entry.run.as_of: entry for entry in entries}
         return [live[as_of] for as_of in sorted(live)]
 

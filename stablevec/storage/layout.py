@@ -25,7 +25,8 @@ def check_name(name: str, kind: str) -> str:
 
 
 def view_name(space: str, pooling: str | None = None) -> str:
-    return f"{space}_clients_{pooling}" if pooling else f"{space}_pages"
+    name = f"{space}_clients_{pooling}" if pooling else f"{space}_pages"
+    return name.replace("-", "_")  # Feast makes a SQLite table of this name, unquoted
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from datetime import datetime
 from functools import cache
 from importlib import import_module, metadata, resources
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import pyarrow as pa
 
@@ -39,6 +39,14 @@ class Log:
         """Every commit number up to the highest. A listing may skip a file that is just added."""
         names = (path.stem for path in self.layout.manifest(0).parent.glob("[0-9]" * 10 + ".json"))
         return range(max(map(int, names), default=-1) + 1)
+
+    def existing(self) -> Self:
+        if not self.numbers():
+            raise InputError(
+                f"There is no store at {self.layout.root}. "
+                "Check the path, or make one with `stablevec train`."
+            )
+        return self
 
     def read(self, known_at: datetime | None = None) -> list[Commit]:
         """The commits, oldest first; none if there is no store yet."""

@@ -13,7 +13,8 @@ from stablevec.storage.schemas import ROW_GROUP, VECTOR
 
 
 def write_table(path: Path, table: pa.Table) -> DataFile:
-    # Floats gain nothing from compression, dictionaries or statistics.
+    # Floats gain nothing from compression or dictionaries. Left plain, in one page per row
+    # group, they can be mapped into memory as they lie: see `VectorFile`.
     small = [field.name for field in table.schema if field.type != VECTOR]
     with disk.create(path) as file:
         pq.write_table(
@@ -24,6 +25,7 @@ def write_table(path: Path, table: pa.Table) -> DataFile:
             compression=dict.fromkeys(small, "snappy"),
             use_dictionary=[name for name in small if name not in ("page", "client_id")],
             write_statistics=small,
+            write_page_checksum=True,
         )
     return DataFile(rows=len(table), bytes=path.stat().st_size, sha256=disk.sha256(path))
 

@@ -55,13 +55,18 @@ _COLUMNS = {
 SCHEMAS = {name: pa.schema(columns | _WRITTEN) for name, columns in _COLUMNS.items()}
 
 
-def to_lists(matrix: np.ndarray) -> pa.ChunkedArray:
-    """A float32 matrix as a list column, in chunks that 32-bit offsets can address."""
-    matrix = np.ascontiguousarray(matrix, np.float32)
-    offsets = np.arange(ROW_GROUP + 1, dtype=np.int32) * matrix.shape[1]
-    blocks = (matrix[start : start + ROW_GROUP] for start in range(0, len(matrix), ROW_GROUP))
-    lists = [pa.ListArray.from_arrays(offsets[: len(rows) + 1], rows.ravel()) for rows in blocks]
-    return pa.chunked_array(lists, VECTOR)
+def to_lists(matrix: np.ndarray, present: np.ndarray | None = None) -> pa.ChunkedArray:
+    """A matrix as a list column, without a copy. Its rows go where `present` is true."""
+    values = np.ascontiguousarray(matrix, np.float32).ravel()
+    present = np.ones(len(matrix), bool) if present is None else present
+    ends = np.append(0, np.cumsum(present)) * matrix.shape[1]
+    chunks = []
+    for start in range(0, len(present), ROW_GROUP):  # small enough for 32-bit offsets
+        offsets = ends[start : start + ROW_GROUP + 1]
+        nulls = pa.array(~present[start : start + ROW_GROUP])
+        relative = (offsets - offsets[0]).astype(np.int32)
+        chunks += [pa.ListArray.from_arrays(relative, values[offsets[0] : offsets[-1]], mask=nulls)]
+    return pa.chunked_array(chunks, VECTOR)
 
 
 def to_matrix(column: pa.ChunkedArray, dim: int) -> np.ndarray:

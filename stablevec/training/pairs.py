@@ -5,8 +5,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy.sparse import csr_array
 
 from stablevec.compute import parallel
-from stablevec.events.sessions import Sessions, group_rows
 from stablevec.compute.jit import kernel
+from stablevec.events.sessions import Sessions, group_rows
 
 
 def count_pairs(sessions: Sessions, vocabulary: np.ndarray, context: int) -> csr_array:

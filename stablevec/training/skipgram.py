@@ -2,7 +2,7 @@
 
 The objective depends on the sessions only through the pair weights n, with row sums m:
 
-    Σᵢⱼ nᵢⱼ log sigmoid(wᵢ·cⱼ) + k Σᵢⱼ mᵢ noiseⱼ log sigmoid(-wᵢ·cⱼ) - λ/2 (|w|² + |c|²)
+    Σᵢⱼ nᵢⱼ log sigmoid(wᵢ·cⱼ) + k Σᵢⱼ mᵢ noiseⱼ log sigmoid(-wᵢ·cⱼ) - Σᵢ λᵢ (|wᵢ|² + |cᵢ|²) / 2
 
 With c held still each row of w is a small logistic regression, and the other way round. So
 after a spectral start, the two sides take turns at a Newton-like step on all rows at once.
@@ -10,12 +10,12 @@ after a spectral start, the two sides take turns at a Newton-like step on all ro
 
 import numpy as np
 
+from stablevec.compute.products import Pull, multiply, pull, pull_all
 from stablevec.progress import progress
 from stablevec.training.association import Association, noise
-from stablevec.compute.products import Pull, multiply, pull, pull_all
 
 NEGATIVES = 5
-L2 = 5.0
+DECAY = 0.7  # λᵢ = DECAY · √mᵢ: one λ for all blurs rare pages or lets busy ones fit noise
 ROUNDS = 8
 RATE = 0.5
 MOMENTUM = 0.5
@@ -23,18 +23,20 @@ SHARED_NEGATIVES = 512
 LONGEST_STEP = 2.0  # the most that one step may move a row's typical score
 SETBACK = 0.03  # a loss this much above the best so far is more than sampling noise
 DAMPING = 0.3
+CONTEXT_SHARE = 0.2
 
 
 def fit(association: Association, dim: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Each page's embedding and its context vector, both (pages, dim) float32.
 
-    The embedding is w + c, as in GloVe: it ranks both next pages and similar pages better than
-    w alone, because the shared offset that encodes "most pairs never occur" cancels.
+    The embedding is w and a little of c, which draws pages that follow each other together.
+    GloVe's w + c goes too far: it parts pages that replace each other, like monthly campaigns.
     """
     rng = np.random.default_rng(seed)
     mass = association.mass
     # How often each page takes part in a negative pair: as the page, and as the context.
     draws = NEGATIVES * np.stack([mass, mass.sum() * noise(mass)])
+    decay = (DECAY * np.sqrt(mass)).astype(np.float32)[:, None]
     with progress("Training", ROUNDS + 1) as advance:
         sides = best = _start(association, dim, rng)
         least, rate = np.inf, RATE
@@ -46,18 +48,18 @@ def fit(association: Association, dim: int, seed: int) -> tuple[np.ndarray, np.n
             negative = _push(own, other, draws[side], draws[1 - side], rng)
             if side == 0:
                 advance(1)
-                penalty = L2 / 2 * sum(np.square(each).sum(dtype=np.float64) for each in sides)
+                penalty = sum((decay * each**2).sum(dtype=np.float64) for each in sides) / 2
                 loss = penalty - positive.value.sum() - negative.value.sum()
                 if not loss <= least * (1 + SETBACK):
                     sides, rate, velocity[:] = best, rate / 2, 0
                     continue
                 best, least = sides, min(loss, least)
             if turn < 2 * ROUNDS:
-                step = _newton_step(own, other, positive, negative, draws[1 - side])
+                step = _newton_step(own, other, positive, negative, draws[1 - side], decay)
                 cooled = rate * (1 - 0.2 * turn / ROUNDS)
                 velocity[side] = MOMENTUM * velocity[side] + cooled * step
                 sides = (own + velocity[0], other) if side == 0 else (other, own + velocity[1])
-    return best[0] + best[1], best[1]
+    return best[0] + CONTEXT_SHARE * best[1], best[1]
 
 
 def _push(
@@ -80,7 +82,12 @@ def _push(
 
 
 def _newton_step(
-    own: np.ndarray, other: np.ndarray, positive: Pull, negative: Pull, other_draws: np.ndarray
+    own: np.ndarray,
+    other: np.ndarray,
+    positive: Pull,
+    negative: Pull,
+    other_draws: np.ndarray,
+    decay: np.ndarray,
 ) -> np.ndarray:
     """Each row's gradient, divided by a cheap stand-in for its Hessian: h (G + μμᵀ) + λ.
 
@@ -93,8 +100,8 @@ def _newton_step(
     height = np.maximum(positive.error, negative.error)[:, None]
     mean = (positive.gradient - negative.gradient) @ basis
     mean *= np.sqrt(height) / (positive.error + negative.error + 1e-9)[:, None]
-    inverse = 1 / (height * spread + L2)
-    step = (positive.gradient + negative.gradient - L2 * own) @ basis * inverse
+    inverse = 1 / (height * spread + decay)
+    step = (positive.gradient + negative.gradient - decay * own) @ basis * inverse
     along = mean * inverse  # Sherman-Morrison
     step -= along * (np.vecdot(mean, step) / (1 + np.vecdot(mean, along)))[:, None]
     length = np.sqrt(np.square(step) @ spread)

@@ -1,0 +1,3 @@
+from stablevec.cli import main
+
+main()

@@ -1,0 +1,85 @@
+"""The commands that only look: sql, audit, log, similar and explain."""
+
+from typing import Annotated
+
+import typer
+
+import stablevec
+from stablevec.cli import output
+from stablevec.cli.arguments import Format, Output, Page, SpaceName, StorePath
+
+
+def sql(
+    query: Annotated[str, typer.Argument(metavar="QUERY", help="One DuckDB SELECT statement.")],
+    known_at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="See only what was committed by this time.")
+    ] = None,
+    store: StorePath = "store",
+    form: Output = Format.table,
+) -> None:
+    """Query the store's views, read-only.
+
+    Views: versions, pages, placements, pending_pages, snapshots, client_embeddings, inputs,
+    commits.
+    """
+    output.print_table(stablevec.Store(store).sql(query, known_at=known_at), form)
+
+
+def audit(store: StorePath = "store", form: Output = Format.table) -> None:
+    """Check every file and guarantee. Exits 1 on a fault."""
+    from stablevec.audit.checks import CHECKS
+
+    result = stablevec.Store(store).audit()
+    rows = [(each.check, "FAILED", each.detail) for each in result.problems]
+    rows += [(each.check, "note", each.detail) for each in result.notes]
+    rows += [(check, "ok", "") for check in result.passed]
+    rows.sort(key=lambda row: CHECKS.index(row[0]))
+    output.print_rows(("check", "result", "detail"), rows, form)
+    if not result.ok:
+        raise typer.Exit(1)
+
+
+def log(space: SpaceName, store: StorePath = "store", form: Output = Format.table) -> None:
+    """List a space's trainings, refreshes and snapshots."""
+    output.print_table(stablevec.Store(store).space(space).log(), form)
+
+
+def similar(
+    space: SpaceName,
+    page: Page,
+    top: Annotated[int, typer.Option(help="How many pages to list.")] = 10,
+    version: Annotated[int | None, typer.Option(help="Look in this version.")] = None,
+    store: StorePath = "store",
+    form: Output = Format.table,
+) -> None:
+    """List the pages nearest to one, by cosine."""
+    output.print_table(stablevec.Store(store).space(space).similar(page, top, version), form)
+
+
+def explain(
+    space: SpaceName, page: Page, store: StorePath = "store", form: Output = Format.table
+) -> None:
+    """Show how a page got its vector, or why it has none."""
+    found = stablevec.Store(store).space(space).explain(page)
+    if form is not Format.table:
+        output.print_records([found.model_dump(mode="json")], form)
+        return
+    fate = f"{found.origin} in version {found.version}"
+    files = found.input_files
+    facts = {
+        "page": found.page,
+        "status": fate if found.origin else f"pending: {found.reason}",
+        "evidence": f"{found.events:,} events from {found.clients:,} clients",
+        "confidence": found.confidence and f"{found.confidence:.2f}",
+        "mean of": ", ".join(found.sources),
+        "mirror": found.origin == "mirrored" and found.run.scores.mirror,
+        "window": found.run.window,
+        "input": ", ".join(files[:3]) + (f" and {len(files) - 3:,} more" if files[3:] else ""),
+    }
+    for label, fact in facts.items():
+        if fact:
+            print(f"{label:<12}{output.printable(str(fact))}")
+    if found.candidates:
+        print()
+        rows = zip(found.candidates, found.distances, found.similarities, strict=True)
+        output.print_rows(("candidate", "name distance", "cosine"), rows, form)

@@ -1,0 +1,29 @@
+"""Client ids, page names and session ids as text, whatever type their column has."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stablevec.errors import InputError
+
+
+def encode_keys(column: pa.Array, where: str) -> tuple[pa.StringArray, np.ndarray]:
+    """Distinct keys as text, and each row's position among them: -1 if null or empty."""
+    if pa.types.is_string_view(column.type) or pa.types.is_null(column.type):
+        column = column.cast(pa.string())
+    encoded = column.dictionary_encode()
+    names = encoded.dictionary
+    if pa.types.is_floating(names.type):
+        # pandas turns whole-number ids into floats as soon as one is missing.
+        values = names.to_numpy(zero_copy_only=False)
+        missing, exact = np.isnan(values), 2 ** (np.finfo(values.dtype).nmant + 1)
+        values = np.where(missing, 0, values)
+        if (np.abs(values) >= exact).any() or (values % 1).any():
+            raise InputError(f"{where} holds floats, which lose digits. Store ids as text.")
+        names = pa.array(values.astype(np.int64), mask=missing)
+    names = names.cast(pa.string()).fill_null("")
+    names.validate(full=True)
+    codes = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+    if (empty := pc.equal(names, "").to_numpy(zero_copy_only=False)).any():
+        codes = np.where(empty[codes], np.int32(-1), codes)
+    return names, codes

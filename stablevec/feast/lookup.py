@@ -1,0 +1,136 @@
+"""The point-in-time join: find each label's row by key first, then read only those vectors."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stablevec import clock
+from stablevec.compute import parallel
+from stablevec.events.keys import encode_keys
+from stablevec.feast.views import Served
+from stablevec.storage.schemas import SCHEMAS, to_lists
+from stablevec.storage.vectors import VectorFile
+
+
+class _Search(NamedTuple):
+    """The labels whose keys may be in one row group."""
+
+    file: VectorFile
+    group: int
+    labels: np.ndarray
+
+
+class _Match(NamedTuple):
+    search: _Search  # with only the labels that were found
+    rows: np.ndarray
+    details: pa.Table
+
+
+def look_up(
+    served: Served,
+    keys: pa.Array,
+    times: np.ndarray,
+    features: list[str],
+    ttl: timedelta | None,
+    by_commit_time: bool,
+) -> pa.Table:
+    """A row of `features` for each label, null where its key had no vector at its time."""
+    names, codes = encode_keys(keys, "The join key")
+    by_name = pc.sort_indices(names).to_numpy()
+    names, codes = names.take(by_name), np.append(np.argsort(by_name), -1)[codes]
+    details = [name for name in features if name != "embedding"]
+
+    def match(search: _Search) -> _Match:
+        stored = search.file.rows(search.group, [search.file.key, *details])
+        rows = pc.index_in(names.take(codes[search.labels]), stored[search.file.key])
+        found = search.labels[rows.is_valid().to_numpy(zero_copy_only=False)]
+        rows = rows.drop_null()
+        return _Match(search._replace(labels=found), rows.to_numpy(), stored.take(rows))
+
+    # Labels in key order, so that those of one row group are a slice.
+    labels = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
+    searches = (
+        search
+        for file, asking in _in_effect(served, labels, times, ttl, by_commit_time)
+        for search in _searches(file, asking, names, codes)
+    )
+    matches = [found for found in parallel.stream(match, searches) if len(found.rows)]
+
+    found = np.concatenate([np.empty(0, np.int64), *(each.search.labels for each in matches)])
+    position = np.full(len(times), -1)
+    position[found] = np.arange(len(found))
+    present, columns = position >= 0, {}
+    schema = SCHEMAS["clients" if served.pooling else "pages"]
+    for name in details:
+        chunks = [chunk for each in matches for chunk in each.details[name].chunks]
+        values = pa.chunked_array(chunks, schema.field(name).type)
+        columns[name] = values.take(pa.array(position, mask=~present))
+    if "embedding" in features:
+        columns["embedding"] = to_lists(_gather(matches, present), present)
+    return pa.table({name: columns[name] for name in features})
+
+
+def _in_effect(
+    served: Served,
+    labels: np.ndarray,
+    times: np.ndarray,
+    ttl: timedelta | None,
+    by_commit_time: bool,
+) -> Iterator[tuple[VectorFile, np.ndarray]]:
+    """Each file with the labels that it answers: pages stay for good, a snapshot until the next."""
+    files = served.files(replaced_too=by_commit_time)
+    if served.pooling and by_commit_time:  # a backfill is never the latest snapshot
+        latest = np.maximum.accumulate([clock.micros(file.time) for file in files])
+        files = [
+            file
+            for file, time in zip(files, latest, strict=True)
+            if clock.micros(file.time) == time
+        ]
+    starts = [clock.micros(file.committed_at if by_commit_time else file.time) for file in files]
+    asked = times[labels]
+    for at, file in enumerate(files):
+        answers = asked >= starts[at]
+        if served.pooling and at + 1 < len(files):
+            answers &= asked < starts[at + 1]
+        if ttl:
+            answers &= asked <= clock.micros(file.time) + ttl // clock.TICK
+        if answers.any():
+            yield file, labels[answers]
+
+
+def _searches(
+    file: VectorFile, labels: np.ndarray, names: pa.Array, codes: np.ndarray
+) -> Iterator[_Search]:
+    def name(label: int) -> str:
+        return names[codes[label]].as_py()
+
+    for group in file.groups:
+        within = labels
+        if bounds := file.key_range(group):
+            start = bisect_left(labels, bounds[0], key=name)
+            within = labels[start : bisect_right(labels, bounds[1], key=name)]
+        if len(within):
+            yield _Search(file, group, within)
+
+
+def _gather(matches: list[_Match], present: np.ndarray) -> np.ndarray:
+    """The found vectors in label order, copied once from the mapped files."""
+    dim = matches[0].search.file.dim if matches else 1
+    vectors = np.empty((np.count_nonzero(present), dim), np.float32)
+    row_type = np.dtype((np.void, 4 * dim))
+    targets, place = vectors.view(row_type).ravel(), np.cumsum(present) - 1
+
+    def copy(match: _Match) -> None:
+        file, group, labels = match.search
+        stored = file.embeddings(group).view(row_type).ravel()
+        for start in range(0, len(labels), 256):  # few enough to stay in cache on their way
+            rows = slice(start, start + 256)
+            targets[place[labels[rows]]] = stored.take(match.rows[rows])
+
+    list(parallel.stream(copy, matches))
+    return vectors

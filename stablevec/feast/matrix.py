@@ -1,0 +1,45 @@
+"""A Feast result as the matrix that a model takes."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stablevec.errors import InputError
+from stablevec.storage import schemas
+
+
+def to_matrix(
+    result: Any, view: str | None = None, *, dim: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The embeddings as (rows, dim) float32, and a mask of the rows that have none and are NaN.
+
+    `result` is what `get_historical_features` or `get_online_features` returns, or its table,
+    DataFrame or dictionary. `view` picks among several views read with `full_feature_names`.
+    `dim` is checked, and gives the width when every row is missing, which is otherwise 0.
+    """
+    if hasattr(result, "to_arrow"):
+        result = result.to_arrow()
+    names = result.column_names if isinstance(result, pa.Table) else list(result)
+    found = [name for name in names if str(name).rpartition("__")[2] == "embedding"]
+    chosen = [name for name in found if not view or name in ("embedding", f"{view}__embedding")]
+    if len(chosen) != 1:
+        raise InputError(
+            f"The result needs one embedding column{f' of {view}' if view else ''} "
+            f"(found: {', '.join(found) or 'none'}). Name its view in `to_matrix(result, view)`."
+        )
+    column = result[chosen[0]]
+    if not isinstance(column, pa.Array | pa.ChunkedArray):
+        column = pa.array(column, schemas.VECTOR, from_pandas=True)
+    column = pa.chunked_array(column.cast(schemas.VECTOR))
+    lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+    missing, dim = lengths == 0, int(lengths.max(initial=0)) if dim is None else dim
+    if (other := lengths[~missing & (lengths != dim)]).size:
+        raise InputError(f"{chosen[0]} has vectors of length {other[0]}, not {dim}.")
+    if len(missing) and not missing.any():
+        return schemas.to_matrix(column, dim), missing
+    matrix = np.full((len(missing), dim), np.nan, np.float32)
+    if not missing.all():
+        matrix[~missing] = schemas.to_matrix(column, dim)
+    return matrix, missing

@@ -1,0 +1,177 @@
+"""The offline store behind `get_historical_features`: DuckDB's, with our views joined by key."""
+
+import logging
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+import ibis
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from feast import FeatureView, OnDemandFeatureView, RepoConfig
+from feast.infra.offline_stores import offline_utils
+from feast.infra.offline_stores.duckdb import (
+    DuckDBOfflineStore,
+    DuckDBOfflineStoreConfig,
+    _write_data_source,
+)
+from feast.infra.offline_stores.ibis import IbisRetrievalJob
+from feast.infra.offline_stores.offline_store import RetrievalJob, RetrievalMetadata
+from feast.infra.registry.base_registry import BaseRegistry
+
+from stablevec import clock
+from stablevec.errors import InputError
+from stablevec.feast.lookup import look_up
+from stablevec.feast.views import Served
+
+ROW = "stablevec_row"
+
+# Feast warns that `serve_features_while_materializing` does nothing on a file registry.
+# It does: without it, a killed materialization stops all reads.
+logging.getLogger("feast.repo_config").addFilter(
+    lambda record: "on other registry types it typically has no effect" not in str(record.msg)
+)
+
+
+class StablevecOfflineStoreConfig(DuckDBOfflineStoreConfig):
+    type: str = "stablevec.feast.offline.StablevecOfflineStore"
+
+
+class StablevecOfflineStore(DuckDBOfflineStore):
+    @staticmethod
+    def get_historical_features(
+        config: RepoConfig,
+        feature_views: list[FeatureView],
+        feature_refs: list[str],
+        entity_df: pd.DataFrame | str,
+        registry: BaseRegistry,
+        project: str,
+        full_feature_names: bool = False,
+        filter_by_created_timestamp: bool = False,
+        **time_range: datetime,
+    ) -> RetrievalJob:
+        if time_range or not isinstance(entity_df, pd.DataFrame):
+            raise InputError("entity_df must be a DataFrame of join keys and event_timestamp.")
+        time = offline_utils.infer_event_timestamp_from_entity_df(dict(entity_df.dtypes))
+        keys = {key for view in feature_views for key in _join_keys(view)}
+        offline_utils.assert_expected_columns_in_entity_df(dict(entity_df.dtypes), keys, time)
+        labels = entity_df.assign(**{time: pd.to_datetime(entity_df[time], utc=True)})
+        request = Request(
+            config=config,
+            registry=registry,
+            project=project,
+            labels=labels,
+            time=time,
+            views=feature_views,
+            refs=feature_refs,
+            full_names=full_feature_names,
+            by_commit_time=filter_by_created_timestamp,
+        )
+        return StablevecRetrievalJob(request)
+
+
+@dataclass(frozen=True)
+class Request:
+    config: RepoConfig
+    registry: BaseRegistry
+    project: str
+    labels: pd.DataFrame
+    time: str
+    views: list[FeatureView]
+    refs: list[str]
+    full_names: bool
+    by_commit_time: bool
+    known_at: datetime | None = None
+
+    def run(self) -> pa.Table:
+        """The labels, in their order, with each view's features beside them."""
+        result = pa.Table.from_pandas(self.labels, preserve_index=False).replace_schema_metadata()
+        labels = result
+        for view in self.views:
+            prefix = f"{view.projection.name_to_use()}:"
+            refs = [ref for ref in self.refs if ref.startswith(prefix)]
+            features = [ref.removeprefix(prefix) for ref in refs]
+            ours = Served.is_ours(view)
+            found = self._ours(view, features, labels) if ours else self._stock(view, refs)
+            for feature, column in zip(features, found.columns, strict=True):
+                alias = view.projection.name_alias or view.name
+                name = f"{alias}__{feature}" if self.full_names else feature
+                if name in result.column_names:
+                    raise InputError(
+                        f'entity_df has a column "{name}" too. Pass full_feature_names=True.'
+                    )
+                result = result.append_column(name, column)
+        return result
+
+    def _ours(self, view: FeatureView, features: list[str], labels: pa.Table) -> pa.Table:
+        # A label without a time gets the least integer, at which nothing is in effect.
+        times = self.labels[self.time].dt.as_unit("us").array.asi8
+        served = Served.by(view, self.config, self.known_at)
+        keys = labels[_join_keys(view)[0]].combine_chunks()
+        return look_up(served, keys, times, features, view.ttl, self.by_commit_time)
+
+    def _stock(self, view: FeatureView, refs: list[str]) -> pa.Table:
+        """Feast's join loses the order of the labels, so they carry their row numbers."""
+        labels = self.labels[[*_join_keys(view), self.time]].reset_index(drop=True)
+        labels[ROW] = np.arange(len(labels))
+        job = DuckDBOfflineStore.get_historical_features(
+            self.config,
+            [view],
+            refs,
+            labels,
+            self.registry,
+            self.project,
+            True,
+            self.by_commit_time,
+        )
+        return job.to_arrow().sort_by(ROW).drop_columns(list(labels.columns))
+
+
+class StablevecRetrievalJob(IbisRetrievalJob):
+    """Feast's own job over our join, so that saved datasets and on-demand views work as usual."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        times, store = request.labels[request.time].dropna(), request.config.offline_store
+        super().__init__(
+            table=None,
+            on_demand_feature_views=OnDemandFeatureView.get_requested_odfvs(
+                request.refs, request.project, request.registry
+            ),
+            full_feature_names=request.full_names,
+            metadata=RetrievalMetadata(
+                features=request.refs,
+                keys=[name for name in request.labels.columns if name != request.time],
+                min_event_timestamp=times.min().to_pydatetime(warn=False) if len(times) else None,
+                max_event_timestamp=times.max().to_pydatetime(warn=False) if len(times) else None,
+            ),
+            data_source_writer=_write_data_source,
+            staging_location=store.staging_location,
+            staging_location_endpoint_override=store.staging_location_endpoint_override,
+            repo_path=str(request.config.repo_path),
+        )
+
+    def known_at(self, when: clock.When) -> "StablevecRetrievalJob":
+        """The same request, answered from what stablevec had committed by that wall-clock time."""
+        return StablevecRetrievalJob(replace(self._request, known_at=clock.instant(when)))
+
+    @property
+    def table(self) -> ibis.Table:
+        """What the inherited `persist` and `to_remote_storage` write."""
+        return ibis.memtable(self.to_arrow())
+
+    @table.setter
+    def table(self, _: None) -> None:
+        pass
+
+    def _to_arrow_internal(self, timeout: int | None = None) -> pa.Table:
+        return self._request.run()
+
+    def _to_df_internal(self, timeout: int | None = None) -> pd.DataFrame:
+        return self._request.run().to_pandas()
+
+
+def _join_keys(view: FeatureView) -> list[str]:
+    """The view's join keys, as the labels name them."""
+    renamed = view.projection.join_key_map
+    return [renamed.get(column.name, column.name) for column in view.entity_columns]

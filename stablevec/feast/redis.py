@@ -1,0 +1,78 @@
+"""Encoded rows into Feast's Redis hashes, as commands that are packed a column at a time."""
+
+from collections.abc import Iterable
+from typing import TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from feast import FeatureView, RepoConfig
+from feast.infra.online_stores.helpers import _mmh3, compute_versioned_name
+from feast.infra.online_stores.redis import RedisOnlineStore
+from google.protobuf.timestamp_pb2 import Timestamp
+from redis import Redis
+
+from stablevec.feast.encoding import Encoded, join
+
+Argument: TypeAlias = bytes | pa.Array | pa.Scalar
+
+IN_FLIGHT = 1024  # commands sent ahead of their replies
+
+
+def write(
+    store: RedisOnlineStore, config: RepoConfig, view: FeatureView, blocks: Iterable[Encoded]
+) -> None:
+    """One HSET a key. Feast's own write would drop a correction that keeps its timestamp."""
+    client = store._get_client(config.online_store)
+    name = compute_versioned_name(view, config.registry.enable_online_feature_view_versioning)
+    send = _send_packed if isinstance(client, Redis) else _send_to_cluster
+    for block in blocks:
+        keys, time = join(block.keys, config.project.encode()), Timestamp()
+        time.FromDatetime(block.time)
+        fields: dict[bytes, Argument] = {f"_ts:{name}".encode(): time.SerializeToString()}
+        fields |= {_mmh3(f"{name}:{key}"): each.value for key, each in block.features.items()}
+        if block.premature:
+            send(client, [b"HDEL", keys, *fields])
+            continue
+        send(client, [b"HSET", keys, *(part for field in fields.items() for part in field)])
+        if seconds := config.online_store.key_ttl_seconds:
+            send(client, [b"EXPIRE", keys, b"%d" % seconds])
+
+
+def _send_packed(client: Redis, command: list[Argument]) -> None:
+    """In Redis's protocol, RESP, a command is an array of length-prefixed strings."""
+    parts: list[Argument] = [b"*%d\r\n" % len(command)]
+    for argument in command:
+        length = pc.binary_length(argument).cast(pa.string()).cast(pa.binary())
+        parts += [b"$", length, b"\r\n", argument, b"\r\n"]
+    packed = join(*parts)
+    offsets = np.frombuffer(packed.buffers()[1], np.int32, len(packed) + 1)
+    data = memoryview(packed.buffers()[2])
+    connection = client.connection_pool.get_connection()
+    try:
+        waiting = 0
+        for start in range(0, len(packed) + IN_FLIGHT, IN_FLIGHT):
+            # The server works on this batch while the replies to the last one are read.
+            batch = offsets[start : start + IN_FLIGHT + 1]
+            if len(batch) > 1:
+                connection.send_packed_command([data[batch[0] : batch[-1]]], check_health=False)
+            for _ in range(waiting):
+                connection.read_response()
+            waiting = max(len(batch) - 1, 0)
+    except BaseException:
+        connection.disconnect()  # unread replies would be taken for the next command's
+        raise
+    finally:
+        client.connection_pool.release(connection)
+
+
+def _send_to_cluster(client: Redis, command: list[Argument]) -> None:
+    """Each key may live on another node, which the cluster's own pipeline knows."""
+    rows = len(command[1])
+    columns = [
+        each if isinstance(each, pa.Array) else pa.repeat(each, rows) for each in command[1:]
+    ]
+    with client.pipeline(transaction=False) as pipeline:
+        for arguments in zip(*(column.to_pylist() for column in columns), strict=True):
+            pipeline.execute_command(bytes(command[0]).decode(), *arguments)
+        pipeline.execute()

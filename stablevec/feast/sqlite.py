@@ -1,0 +1,67 @@
+"""Encoded rows into Feast's SQLite table, many to a statement."""
+
+import sqlite3
+from collections.abc import Iterable
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+from feast import FeatureView, RepoConfig
+from feast.infra.online_stores.helpers import compute_table_id
+from feast.infra.online_stores.sqlite import SqliteOnlineStore, _quote_id, adapt_datetime_epoch
+from feast.utils import to_naive_utc
+
+from stablevec.feast.encoding import Encoded
+
+KEYS_PER_STATEMENT = 64
+CACHE_KIB = 200_000  # holds a block, so that readers are locked out only while it commits
+
+
+def write(config: RepoConfig, view: FeatureView, blocks: Iterable[Encoded]) -> None:
+    """Each block is one transaction, so a key's features always change together."""
+    versioned = config.registry.enable_online_feature_view_versioning
+    table = _quote_id(compute_table_id(config.project, view, versioned))
+    with closing(sqlite3.connect(SqliteOnlineStore._get_db_path(config), timeout=60)) as database:
+        database.execute(f"pragma cache_size = -{CACHE_KIB}")
+        for block in blocks:
+            with database:
+                if block.premature:
+                    keys = zip(block.keys.to_pylist(), strict=True)
+                    database.executemany(f"delete from {table} where entity_key = ?", keys)
+                else:
+                    _upsert(database, table, block)
+
+
+def _upsert(database: sqlite3.Connection, table: str, block: Encoded) -> None:
+    """Binding costs as much as inserting, so what rows share is written into the statement."""
+    bound = [block.keys]
+
+    def term(values: pa.Array | pa.Scalar) -> str:
+        if isinstance(values, pa.Scalar):
+            return database.execute("select quote(?)", [values.as_py()]).fetchone()[0]
+        bound.append(values)
+        return f"?{{{len(bound) - 1}}}"
+
+    # Feast's adapter reads the naive UTC time as local, and its converter undoes that.
+    times = [adapt_datetime_epoch(to_naive_utc(time)) for time in (block.time, block.written_at)]
+    one_key = ",".join(
+        f"(?{{0}},{term(pa.scalar(name))},{term(each.value)},{term(each.text)},{times[0]},{times[1]})"
+        for name, each in sorted(block.features.items())
+    )
+
+    def statement(keys: int) -> str:
+        numbers = np.arange(1, keys * len(bound) + 1).reshape(keys, -1).tolist()
+        return (
+            f"insert into {table}"
+            " (entity_key, feature_name, value, value_text, event_ts, created_ts)"
+            f" values {','.join(one_key.format(*row) for row in numbers)}"
+            " on conflict (entity_key, feature_name) do update set value = excluded.value,"
+            " value_text = excluded.value_text, event_ts = excluded.event_ts,"
+            " created_ts = excluded.created_ts"
+        )
+
+    values = np.column_stack([column.to_numpy(zero_copy_only=False) for column in bound])
+    whole = len(values) - len(values) % KEYS_PER_STATEMENT
+    batches = values[:whole].reshape(-1, KEYS_PER_STATEMENT * len(bound))
+    database.executemany(statement(KEYS_PER_STATEMENT), batches.tolist())
+    database.executemany(statement(1), values[whole:].tolist())

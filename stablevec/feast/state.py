@@ -1,0 +1,93 @@
+"""What the online store must hold for a view at one instant, as blocks of rows.
+
+The whole state is derived each time. Nothing rests on what earlier runs wrote, so old base pages,
+backdated refreshes, replaced snapshots and killed runs need no cases of their own.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stablevec.feast.views import Served
+from stablevec.storage.schemas import ROW_GROUP
+from stablevec.storage.vectors import VectorFile
+
+
+@dataclass(frozen=True)
+class Block:
+    """Keys with one event time. Without `embeddings`, all their features are null."""
+
+    keys: pa.StringArray
+    time: datetime
+    written_at: datetime
+    details: pa.Table | None = None
+    embeddings: np.ndarray | None = None  # (rows, 4 * dim) bytes
+    # The keys are only in later snapshots, so only a killed run can have left them online.
+    premature: bool = False
+
+
+def files_in_effect(served: Served, moment: datetime) -> list[VectorFile]:
+    files = [file for file in served.files() if file.time <= moment]
+    return files[-1:] if served.pooling else files
+
+
+def online_state(
+    served: Served, moment: datetime, details: list[str], ttl: timedelta | None
+) -> Iterator[Block]:
+    current = files_in_effect(served, moment)
+    for file in current:
+        file.verify()
+    yield from _absent(served, current, moment)
+    for file in current:
+        for group in file.groups:
+            rows = file.rows(group, [file.key, "written_at", *details])
+            keys, written_at = rows[file.key].combine_chunks(), rows["written_at"][0].as_py()
+            if ttl and moment - file.time > ttl:
+                yield Block(keys, file.time, written_at)
+            else:
+                yield Block(keys, file.time, written_at, rows, file.embeddings(group))
+
+
+def _absent(served: Served, current: list[VectorFile], moment: datetime) -> Iterator[Block]:
+    """Every key of any time that has no vector now.
+
+    A client that was ever in a snapshot is in the last one, or has a null row in some file.
+    """
+    later = [file for file in served.files() if file.time > moment]
+    stamps = ["client_id", "as_of", "written_at"]
+    with_nulls = [file for file in served.files(replaced_too=True) if file.file.rows > file.live]
+    if not later and not with_nulls:
+        return
+    present = _keys(current)
+    premature = _without(_keys(later[-1:] if served.pooling else later), present)
+    if with_nulls:
+        nulls = pa.concat_tables(file.null_rows(stamps) for file in with_nulls)
+        nulls = nulls.filter(pc.invert(pc.is_in(nulls["client_id"], present)))
+        past = nulls.filter(pc.less_equal(nulls["as_of"], moment))
+        past = past.sort_by([(name, "descending") for name in stamps[1:]])
+        left = past["client_id"].unique()
+        premature = _without(pa.concat_arrays([premature, nulls["client_id"].unique()]), left)
+        latest = past.take(pc.index_in(left, past["client_id"]))
+        grouped = latest.group_by(stamps[1:], use_threads=False).aggregate([("client_id", "list")])
+        for time, written_at, keys in zip(*grouped.columns, strict=True):
+            yield from _blocks(keys.values, time.as_py(), written_at.as_py(), False)
+    yield from _blocks(premature.unique(), moment, moment, True)
+
+
+def _keys(files: list[VectorFile]) -> pa.StringArray:
+    columns = [file.rows(group, [file.key])[file.key] for file in files for group in file.groups]
+    chunks = [chunk for column in columns for chunk in column.chunks]
+    return pa.chunked_array(chunks, pa.string()).combine_chunks()
+
+
+def _without(keys: pa.Array, others: pa.Array) -> pa.Array:
+    return keys.filter(pc.invert(pc.is_in(keys, others))) if len(keys) else keys
+
+
+def _blocks(keys: pa.Array, time: datetime, written_at: datetime, early: bool) -> Iterator[Block]:
+    for start in range(0, len(keys), ROW_GROUP):
+        yield Block(keys.slice(start, ROW_GROUP), time, written_at, premature=early)

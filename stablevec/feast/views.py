@@ -1,0 +1,119 @@
+"""Feast definitions derived from a store, and the way back from a view to its files."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Self
+
+from feast import Entity, FeatureService, FeatureView, Field, FileSource, RepoConfig, ValueType
+from feast.data_format import ParquetFormat
+from feast.types import Array, Float32, Float64, Int64, String, from_value_type
+
+from stablevec import rules
+from stablevec.errors import InputError
+from stablevec.storage.history import History, space_names
+from stablevec.storage.layout import view_name
+from stablevec.storage.log import Log
+from stablevec.storage.vectors import VectorFile
+
+# A DataSource class of our own would break feature servers without the plugin, so tags mark ours.
+STORE, SPACE, POOLING = "stablevec.store", "stablevec.space", "stablevec.pooling"
+KEY_TYPES = (ValueType.STRING, ValueType.INT64, ValueType.INT32)
+
+
+def definitions(
+    store: str | os.PathLike[str],
+    *,
+    repo: str | os.PathLike[str] | None = None,
+    client: Entity | None = None,
+    page: Entity | None = None,
+    ttl: timedelta = timedelta(0),
+    spaces: Iterable[str] | None = None,
+) -> dict[str, Entity | FeatureView | FeatureService]:
+    """The entities, views and services of a store, under names that suit `globals().update`.
+
+    With `repo`, a relative `store` lies in that folder, and the two can be moved together.
+    `client` and `page` are the repo's own entities, if it has them. `ttl` expires client vectors.
+    """
+    root = Path(repo or "", store).absolute()
+    location = os.fspath(store if repo else root)
+    log = Log(root).existing()
+    commits = log.read()
+    client = client or Entity(name="client", join_keys=["client_id"], value_type=ValueType.STRING)
+    page = page or Entity(name="page", join_keys=["page"], value_type=ValueType.STRING)
+    objects: dict[str, Entity | FeatureView | FeatureService]
+    objects = {"stablevec_client": client, "stablevec_page": page}
+    for space in space_names(commits) if spaces is None else spaces:
+        history = rules.check_exists(History(log.layout, commits, space))
+        views = [_view(history, location, "", page, timedelta(0))]
+        views += [_view(history, location, pooling, client, ttl) for pooling in history.poolings]
+        for view in views:
+            objects[view.name] = view
+            # One service a view: two features named `embedding` would collide in one.
+            objects[f"{view.name}__service"] = FeatureService(name=view.name, features=[view])
+    return objects
+
+
+def _view(
+    history: History, location: str, pooling: str, entity: Entity, ttl: timedelta
+) -> FeatureView:
+    if entity.value_type not in KEY_TYPES:
+        raise InputError(f'Give the entity "{entity.name}" a value_type: STRING, INT64 or INT32.')
+    if pooling:
+        table, key, time = "clients", "client_id", "as_of"
+        details = [Field(name="events", dtype=Int64), Field(name="coverage", dtype=Float64)]
+        description = f"Clients in {history.space}: {history.poolings[pooling].flags()}"
+    else:
+        table, key, time = "pages", "page", "effective_at"
+        details, description = [Field(name="origin", dtype=String)], f"Pages in {history.space}"
+    name, dim = view_name(history.space, pooling), history.trained.training.dim
+    source = FileSource(
+        name=name,
+        path=str(history.layout.folder(table, history.space, pooling)),
+        file_format=ParquetFormat(),
+        timestamp_field=time,
+        created_timestamp_column="written_at",
+        field_mapping={} if entity.join_key == key else {key: entity.join_key},
+        tags={STORE: location, SPACE: history.space, POOLING: pooling},
+    )
+    schema = [
+        Field(name=entity.join_key, dtype=from_value_type(entity.value_type)),
+        Field(name="embedding", dtype=Array(Float32), vector_length=dim),
+        Field(name="version", dtype=Int64),
+        *details,
+    ]
+    return FeatureView(
+        name=name, entities=[entity], schema=schema, source=source, ttl=ttl, description=description
+    )
+
+
+@dataclass(frozen=True)
+class Served:
+    """What one of our views serves: a space's pages, or one pooling's snapshots."""
+
+    history: History
+    pooling: str
+
+    @staticmethod
+    def is_ours(view: object) -> bool:
+        """A user's view that transforms our source is the user's."""
+        source = view.batch_source if type(view) is FeatureView else None
+        return source is not None and STORE in source.tags
+
+    @classmethod
+    def by(cls, view: FeatureView, config: RepoConfig, known_at: datetime | None = None) -> Self:
+        assert view.batch_source is not None
+        tags = view.batch_source.tags
+        log = Log(Path(config.repo_path or "", tags[STORE]).absolute()).existing()
+        rules.check_exists(log.history(tags[SPACE]))
+        return cls(log.history(tags[SPACE], known_at), tags[POOLING])
+
+    def files(self, replaced_too: bool = False) -> list[VectorFile]:
+        """In time order; with the replaced snapshots too, in commit order."""
+        history = self.history
+        if not self.pooling:
+            return [VectorFile.of(history, entry) for entry in history.versions]
+        entries = history.snapshots(self.pooling, replaced_too)
+        return [VectorFile.of(history, entry) for entry in entries]

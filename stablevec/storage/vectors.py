@@ -1,0 +1,98 @@
+"""Reading some rows of a pages or clients file without decoding its vectors.
+
+Each row group's embeddings are one uncompressed, plainly encoded Parquet page. By the format's
+layout of a page (header, levels, values), the floats are then the last bytes of the column chunk.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stablevec.errors import StoreError
+from stablevec.lineage import PageRun, Snapshot
+from stablevec.storage import parquet
+from stablevec.storage.history import Entry, History
+from stablevec.storage.manifest import DataFile
+from stablevec.storage.schemas import ROW_GROUP
+
+
+@dataclass(frozen=True)
+class VectorFile:
+    """One version's new pages, or one snapshot. Any null rows follow the `live` ones."""
+
+    path: Path
+    file: DataFile
+    key: str
+    live: int
+    dim: int
+    time: datetime  # the event time of the live rows
+    committed_at: datetime
+
+    @classmethod
+    def of(cls, history: History, entry: Entry[PageRun] | Entry[Snapshot]) -> Self:
+        run, commit = entry.run, entry.commit
+        table, key = ("clients", "client_id") if isinstance(run, Snapshot) else ("pages", "page")
+        return cls(
+            path=history.layout.data(commit.id, table),
+            file=commit.files[table],
+            key=key,
+            live=run.clients if isinstance(run, Snapshot) else run.scores.added,
+            dim=history.trained.training.dim,
+            time=run.window.until,
+            committed_at=commit.committed_at,
+        )
+
+    @property
+    def groups(self) -> range:
+        """The row groups with live rows."""
+        return range(-(-self.live // ROW_GROUP))
+
+    def verify(self) -> None:
+        parquet.verify(self.path, self.file)
+
+    def key_range(self, group: int) -> tuple[str, str] | None:
+        statistics = self._chunk(group, self.key).statistics
+        return (statistics.min, statistics.max) if statistics and statistics.has_min_max else None
+
+    def rows(self, group: int, columns: Sequence[str]) -> pa.Table:
+        """Some of the small columns, for a row group's live rows."""
+        return self._read([group], columns).slice(0, self.live - group * ROW_GROUP)
+
+    def null_rows(self, columns: Sequence[str]) -> pa.Table:
+        first = self.live // ROW_GROUP
+        groups = range(first, self._metadata.num_row_groups)
+        return self._read(groups, columns).slice(self.live - first * ROW_GROUP)
+
+    def embeddings(self, group: int) -> np.ndarray:
+        """A row group's live vectors as (rows, 4 * dim) bytes, mapped until it is dropped."""
+        chunk = self._chunk(group, "embedding.list.element")
+        shape = (min(self.live - group * ROW_GROUP, ROW_GROUP), 4 * self.dim)
+        start = chunk.data_page_offset + chunk.total_compressed_size - shape[0] * shape[1]
+        return np.asarray(np.memmap(self.path, np.uint8, "r", start, shape))
+
+    @cached_property
+    def _metadata(self) -> pq.FileMetaData:
+        if not self.path.is_file() or self.path.stat().st_size != self.file.bytes:
+            self.verify()
+        return pq.read_metadata(self.path)
+
+    def _chunk(self, group: int, column: str) -> pq.ColumnChunkMetaData:
+        paths = [each.path for each in self._metadata.schema]
+        return self._metadata.row_group(group).column(paths.index(column))
+
+    def _read(self, groups: Sequence[int], columns: Sequence[str]) -> pa.Table:
+        options = {"metadata": self._metadata, "page_checksum_verification": True}
+        try:
+            with pq.ParquetFile(self.path, pre_buffer=False, **options) as file:
+                return file.read_row_groups(groups, columns, use_threads=False)
+        except (OSError, pa.ArrowException) as error:
+            raise StoreError(
+                f"{self.path} is damaged: {error}. Restore it from a backup."
+            ) from None

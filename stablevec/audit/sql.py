@@ -55,7 +55,6 @@ def _stored_files(layout: Layout, commits: list[Commit]) -> str:
 
 
 def _literal(path: Path) -> str:
-    # Bound parameters would do, but binding one makes DuckDB import pandas: half a second.
     return "'" + glob.escape(str(path)).replace("'", "''") + "'"
 
 

@@ -24,6 +24,9 @@ for command in (
 
 
 def main() -> None:
+    if sys.argv[1:2] != ["demo"]:
+        # Arrow imports pandas, if it can, at its first conversion: half a second for nothing.
+        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
     try:
         app(prog_name="stablevec")
     except BrokenPipeError:  # as with `| head`

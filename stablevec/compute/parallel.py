@@ -33,10 +33,15 @@ def stream(
             yield running.popleft().result()
 
 
-def over_rows(work: Callable[[int, int], Result], offsets: np.ndarray) -> list[Result]:
-    """Call `work(start, stop)` on blocks of rows. Row i costs `offsets[i + 1] - offsets[i]`."""
+def blocks(work: Callable[[int, int], Result], offsets: np.ndarray) -> Iterator[Result]:
+    """Map `work(start, stop)` over blocks of rows. Row i costs `offsets[i + 1] - offsets[i]`."""
     cuts = np.searchsorted(offsets, np.arange(BLOCK_WORK, offsets[-1], BLOCK_WORK))
     edges = sorted({0, *cuts.tolist(), len(offsets) - 1})
     if len(edges) <= 2:
-        return [work(0, edges[-1])]
-    return list(stream(lambda block: work(*block), pairwise(edges)))
+        return iter([work(0, edges[-1])])
+    return stream(lambda block: work(*block), pairwise(edges))
+
+
+def over_rows(work: Callable[[int, int], None], offsets: np.ndarray) -> None:
+    """As `blocks`, for work that writes its rows in place."""
+    deque(blocks(work, offsets), maxlen=0)

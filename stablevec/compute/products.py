@@ -7,6 +7,7 @@ The row width reaches it as the length of a tuple, which numba compiles in as a 
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from scipy.sparse import csr_array
 
 from stablevec.compute import parallel
@@ -65,9 +66,12 @@ def _sum_rows(
 
 
 def _padded(dense: np.ndarray) -> np.ndarray:
-    missing = -dense.shape[1] % LANES
-    dense = np.pad(dense, ((0, 0), (0, missing))) if missing else dense
-    return np.ascontiguousarray(dense, np.float32)
+    """A float32 copy whose rows are whole, aligned vector registers. Arrow aligns its buffers."""
+    rows, dim = dense.shape
+    width = dim + -dim % LANES
+    padded = np.ndarray((rows, width), np.float32, pa.allocate_buffer(4 * rows * width + 1))
+    padded[:, :dim], padded[:, dim:] = dense, 0
+    return padded
 
 
 @kernel

@@ -6,6 +6,7 @@ from scipy.sparse import csr_array
 
 from stablevec.compute import parallel
 from stablevec.compute.jit import kernel
+from stablevec.compute.sparse import Rows, stack
 from stablevec.events.sessions import Sessions, group_rows
 
 
@@ -21,20 +22,16 @@ def count_pairs(sessions: Sessions, vocabulary: np.ndarray, context: int) -> csr
     tokens = _lay_out(sessions.page, sessions.opens, number, size, context)
     offsets, positions = group_rows(tokens, size + 1)
     offsets = offsets[:-1]  # the last group is the padding
+    room = np.minimum(np.diff(offsets) * 2 * context, size)
+    largest = np.diff(offsets).max(initial=0) * context * (context + 1)
+    kind = np.int32 if largest < 2**31 else np.int64
 
-    def count(start: int, stop: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        bounds = offsets[start : stop + 1]
-        room = np.minimum(np.diff(bounds) * 2 * context, size).sum()
-        lengths, columns = np.empty(stop - start, np.int64), np.empty(room, np.int32)
-        counts = np.empty(room, np.int64)
-        used = _count_rows(tokens, bounds, positions, size, context, lengths, columns, counts)
-        return lengths, columns[:used].copy(), counts[:used].copy()
+    def count(start: int, stop: int) -> Rows:
+        rows = Rows.empty(stop - start, room[start:stop].sum(), kind)
+        _count_rows(tokens, offsets[start : stop + 1], positions, size, context, *rows)
+        return rows
 
-    blocks = parallel.over_rows(count, offsets)
-    lengths, columns, counts = map(np.concatenate, zip(*blocks, strict=True))
-    starts = np.append(0, np.cumsum(lengths))
-    starts = starts.astype(np.int32) if starts[-1] < 2**31 else starts
-    return csr_array((counts, columns, starts), shape=(size, size))
+    return stack(parallel.blocks(count, offsets), Rows.empty(size, room.sum(), kind))
 
 
 @kernel
@@ -71,7 +68,7 @@ def _count_rows(
     lengths: np.ndarray,
     columns: np.ndarray,
     counts: np.ndarray,
-) -> int:
+) -> None:
     """Sum each page's neighbours in one dense row, then read it out in column order."""
     row = np.zeros(size + 1, np.int64)
     touched = np.zeros(size // 64 + 1, np.uint64)
@@ -99,4 +96,3 @@ def _count_rows(
                     used += 1
                 row[column] = 0
         lengths[page] = used - start
-    return used

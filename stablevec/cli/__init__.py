@@ -23,10 +23,17 @@ for command in (
     app.command()(command)
 
 
+class _WithoutPandas:
+    """Arrow imports pandas, if it can, at its first conversion: half a second for nothing."""
+
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
+
+
 def main() -> None:
-    if sys.argv[1:2] != ["demo"]:
-        # Arrow imports pandas, if it can, at its first conversion: half a second for nothing.
-        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+    if "pandas" not in sys.modules and sys.argv[1:2] != ["demo"]:
+        sys.meta_path.insert(0, _WithoutPandas())
     try:
         app(prog_name="stablevec")
     except BrokenPipeError:  # as with `| head`

@@ -1,31 +1,26 @@
 """Parquet, CSV, JSON Lines and in-memory tables as chunks of raw rows."""
 
 import csv
-import io
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet as pq
 
 from stablevec.errors import InputError
-from stablevec.events.columns import fold, locate_columns, wanted_columns
-from stablevec.events.files import COMPRESSIONS, find_files, format_of
+from stablevec.events.columns import locate_columns
+from stablevec.events.files import find_files, format_of
+from stablevec.events.text import read_csv, read_json
 from stablevec.options import Reading
 
 IN_MEMORY = "The table"
 CHUNK_ROWS = 1 << 20
-CHUNK_BYTES = 16 << 20
-TITLE_LINES = 50
 
 
 @dataclass(frozen=True)
@@ -110,78 +105,9 @@ def _parquet(path: Path, reading: Reading) -> Iterator[Chunk]:
         yield Chunk(str(path), columns, partial(load, [group]), size)
 
 
-def _open(path: Path) -> pa.NativeFile:
-    return pa.input_stream(path, compression=COMPRESSIONS.get(path.suffix.lower()))
-
-
-def _text(path: Path, reading: Reading) -> io.TextIOWrapper:
-    encoding = "utf-8-sig" if reading.encoding == "utf-8" else reading.encoding
-    return io.TextIOWrapper(_open(path), encoding)
-
-
 def _csv(path: Path, reading: Reading) -> Iterator[Chunk]:
-    with _text(path, reading) as text:
-        lines = list(islice(text, TITLE_LINES))
-    if not any(line.strip() for line in lines):
-        raise InputError(f"{path} is empty.")
-    line, separator, names = _header(lines, reading)
-    columns = locate_columns(names, reading, str(path))
-    if len(lines) == line + 1:
-        return
-
-    def ragged(row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.strip(f' \t"{separator}') else "skip"
-
-    # Every column is read as text: type inference turns 007 into 7 and guesses at dates.
-    batches = pyarrow.csv.open_csv(
-        _open(path),
-        pyarrow.csv.ReadOptions(
-            skip_rows=line + 1,
-            column_names=names,
-            encoding=reading.encoding,
-            block_size=CHUNK_BYTES,
-            use_threads=False,
-        ),
-        pyarrow.csv.ParseOptions(separator, newlines_in_values=True, invalid_row_handler=ragged),
-        pyarrow.csv.ConvertOptions(
-            include_columns=_distinct(columns),
-            column_types=dict.fromkeys(columns.values(), pa.string()),
-        ),
-    )
-    padded = any(name != name.strip() for name in names)
-    for batch in batches:
-        # Padding around the names shows that padding around the values is layout too.
-        values = [pc.utf8_trim_whitespace(column) for column in batch] if padded else batch.columns
-        yield _loaded(str(path), columns, pa.table(values, batch.column_names))
-
-
-def _header(lines: list[str], reading: Reading) -> tuple[int, str, list[str]]:
-    """The first line, and separator, that give the most wanted names, then the most fields."""
-    wanted = set(map(fold, wanted_columns(reading).values()))
-    splits = [
-        (number, separator, next(csv.reader([line], delimiter=separator), []))
-        for number, line in enumerate(lines)
-        for separator in ",;\t|"
-    ]
-    return max(splits, key=lambda split: (len(wanted & set(map(fold, split[2]))), len(split[2])))
+    return (_loaded(str(path), columns, rows) for columns, rows in read_csv(path, reading))
 
 
 def _json(path: Path, reading: Reading) -> Iterator[Chunk]:
-    import duckdb
-
-    # Each line goes to DuckDB as text, so that a key may be a number here and a string there.
-    with _text(path, reading) as text, duckdb.connect() as database:
-        while lines := text.readlines(CHUNK_BYTES):
-            database.register("lines", pa.table({"line": [x for x in lines if not x.isspace()]}))
-            try:
-                keys = database.sql("select distinct unnest(json_keys(line)) from lines order by 1")
-                columns = locate_columns([key for (key,) in keys.fetchall()], reading, str(path))
-                names = _distinct(columns)
-                pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
-                query = database.execute("select line ->> ? from lines", [pointers])
-                rows = query.to_arrow_table().column(0)
-            except duckdb.InvalidInputException as error:
-                cause = str(error).partition("\n")[0].removeprefix("Invalid Input Error: ")
-                raise InputError(f"{path} is not one JSON object a line: {cause}") from None
-            values = {name: pc.list_element(rows, at) for at, name in enumerate(names)}
-            yield _loaded(str(path), columns, pa.table(values))
+    return (_loaded(str(path), columns, rows) for columns, rows in read_json(path, reading))

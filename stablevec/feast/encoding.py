@@ -103,7 +103,8 @@ def _vectors(embeddings: np.ndarray, rows: np.ndarray) -> Feature:
     prefix = Value(float_list_val=FloatList(val=[0] * (size // 4))).SerializeToString()[:-size]
     values = np.empty((len(rows), len(prefix) + size), np.uint8)
     values[:, : len(prefix)] = np.frombuffer(prefix, np.uint8)
-    values[:, len(prefix) :] = embeddings[rows]
+    for start in range(0, len(rows), 256):  # few enough to stay in cache on their way
+        values[start : start + 256, len(prefix) :] = embeddings[rows[start : start + 256]]
     return Feature(_binary(values), _NO_TEXT)
 
 

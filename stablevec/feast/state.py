@@ -5,6 +5,7 @@ backdated refreshes, replaced snapshots and killed runs need no cases of their o
 """
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -39,9 +40,12 @@ def online_state(
     served: Served, moment: datetime, details: list[str], ttl: timedelta | None
 ) -> Iterator[Block]:
     current = files_in_effect(served, moment)
-    for file in current:
-        file.verify()
-    yield from _absent(served, current, moment)
+    # Nothing is yielded, and so nothing written, before every checksum has passed.
+    with ThreadPoolExecutor(1) as pool:
+        checks = pool.map(VectorFile.verify, current)
+        absent = list(_absent(served, current, moment))
+        list(checks)
+    yield from absent
     for file in current:
         for group in file.groups:
             rows = file.rows(group, [file.key, "written_at", *details])

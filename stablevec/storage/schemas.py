@@ -8,6 +8,13 @@ VECTOR = pa.list_(pa.float32())
 ROW_GROUP = 16_384
 
 _WRITTEN = {"space": pa.string(), "commit_id": pa.string(), "written_at": TIME}
+_EVIDENCE = {
+    "events": pa.int64(),
+    "clients": pa.int64(),
+    "candidates": pa.list_(pa.string()),
+    "distances": pa.list_(pa.float64()),
+    "similarities": pa.list_(pa.float64()),
+}
 _COLUMNS = {
     "pages": {
         "page": pa.string(),
@@ -21,21 +28,11 @@ _COLUMNS = {
         "version": pa.int64(),
         "page": pa.string(),
         "origin": pa.string(),
-        "events": pa.int64(),
-        "clients": pa.int64(),
-        "candidates": pa.list_(pa.string()),
-        "distances": pa.list_(pa.float64()),
-        "similarities": pa.list_(pa.float64()),
+        **_EVIDENCE,
         "sources": pa.list_(pa.string()),
         "confidence": pa.float64(),
     },
-    "pending": {
-        "version": pa.int64(),
-        "page": pa.string(),
-        "events": pa.int64(),
-        "clients": pa.int64(),
-        "reason": pa.string(),
-    },
+    "pending": {"version": pa.int64(), "page": pa.string(), "reason": pa.string(), **_EVIDENCE},
     "clients": {
         "pooling": pa.string(),
         "client_id": pa.string(),

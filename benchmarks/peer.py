@@ -31,7 +31,9 @@ def train_gensim(events: pa.Table, folder: Path, seed: int = 0) -> tuple[Vectors
     """The vectors, and the seconds of training alone: not the file's, nor the vocabulary's."""
     numbers, names = sessions(events)
     write_corpus(numbers, corpus := folder / "corpus.txt")
-    model = Word2Vec(sg=1, vector_size=40, window=5, min_count=10, workers=os.cpu_count(), seed=seed)
+    model = Word2Vec(
+        sg=1, vector_size=40, window=5, min_count=10, workers=os.cpu_count(), seed=seed
+    )
     model.build_vocab(corpus_file=str(corpus))
     with Stopwatch() as watch:
         model.train(corpus_file=str(corpus), total_words=model.corpus_total_words, epochs=5)

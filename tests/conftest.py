@@ -1,0 +1,116 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import HealthCheck, settings
+from logs import SMALL, app_log, day
+
+from stablevec import Store
+from stablevec.cli import main
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_store(monkeypatch):
+    monkeypatch.delenv("STABLEVEC_STORE", raising=False)
+
+
+@pytest.fixture(scope="session")
+def events():
+    return app_log()
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
+
+
+@pytest.fixture
+def space(store, events):
+    """Version 1 of "app", effective on day 30."""
+    return store.train("app", events, until=day(30), **SMALL)
+
+
+@pytest.fixture
+def grown(space, events):
+    """The same with versions on days 60 and 90, and a snapshot at each version."""
+    space.pool(events, as_of=day(30))
+    for number in (60, 90):
+        space.refresh(events, until=day(number))
+        space.pool(events, as_of=day(number))
+    return space
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys, tmp_path):
+    """Run a command in this process, in a folder where `store` is the default store."""
+    import pandas  # noqa: F401 - or `main` would keep it out of the test process for good
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["stablevec", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=out, err=err)
+
+    return run
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def wait_until(ready, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not ready():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture(scope="session")
+def start_redis(tmp_path_factory):
+    """Start a real server on loopback and return its port."""
+    if not shutil.which("redis-server"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
+    servers = []
+
+    def start(*options):
+        port = free_port()
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+        folder = tmp_path_factory.mktemp("redis")
+        servers.append(
+            subprocess.Popen([*command, *options], cwd=folder, stdout=subprocess.DEVNULL)
+        )
+        wait_until(lambda: listens(port))
+        return port
+
+    yield start
+    for server in servers:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture(scope="session")
+def redis_port(start_redis):
+    return start_redis()

@@ -1,0 +1,148 @@
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from logs import SMALL, app_log, day, section, vectors, visits
+from rapidfuzz.distance import Levenshtein
+
+from stablevec import InputError
+from stablevec.events.reader import read_events
+from stablevec.options import Admission, Reading, Training
+from stablevec.placement.matcher import find_candidates
+from stablevec.placement.mirror import MIRRORS, mirror_pages
+from stablevec.training.model import Model, take_census
+
+CAMPAIGN = "campaignclick-loan-month-{}-2023".format
+FAQ = "help:center:faq:{}".format
+
+
+def shown(page, where, first, sessions):
+    """30 days of sessions in a section, with `page` in each."""
+    seed = sum(page.encode()) * 100 + len(where)
+    return visits(section(where), first, first + 30, sessions, seed, clients=500, always=[page])
+
+
+def refreshed(store, *extra, until=(60,)):
+    events = app_log(*extra)
+    space = store.train("app", events, until=day(30), **SMALL)
+    for number in until:
+        space.refresh(events, until=day(number))
+    return space
+
+
+@given(
+    st.lists(st.text("abé", min_size=1, max_size=12), min_size=2, max_size=30, unique=True),
+    st.sampled_from([0, 0.1, 0.25, 0.5, 1]),
+)
+def test_candidates_match_a_plain_search(names, limit):
+    new, existing = names[::2], names[1::2]
+    for name, found in zip(new, find_candidates(new, existing, limit), strict=True):
+        distances = [Levenshtein.distance(name, old) / max(len(name), len(old)) for old in existing]
+        near = sorted((distance, row) for row, distance in enumerate(distances) if distance < limit)
+        assert list(zip(found.distances, found.rows, strict=True)) == near
+
+
+@pytest.mark.parametrize("sessions", [5, 60], ids=["too few events to mirror", "enough"])
+def test_a_campaign_takes_the_mean_of_its_earlier_months(store, sessions):
+    old = [CAMPAIGN(month) for month in ("jul", "oct", "sep")]
+    others = [shown("campaignclick-mortgage-month-oct-2023", "funds", 0, 60)]
+    others += [shown(page, "loans", 0, 60) for page in old]
+    space = refreshed(store, *others, shown(CAMPAIGN("nov"), "loans", 30, sessions))
+    found = space.explain(CAMPAIGN("nov"))
+    assert (found.origin, found.sources, sorted(found.candidates)) == ("matched", old, old)
+    assert found.distances == pytest.approx([0.0909] * 3, abs=1e-4)
+    stored = {
+        page: np.frombuffer(bits, np.float32) for page, bits in vectors(space.pages()).items()
+    }
+    mean = np.mean([stored[page] for page in old], axis=0)
+    np.testing.assert_allclose(stored[CAMPAIGN("nov")], mean, atol=1e-6)
+
+
+def test_pages_alike_in_name_only_are_not_matched(store):
+    old = [shown(FAQ(number), where, 0, 60) for number, where in enumerate(["cards", "loans"])]
+    space = refreshed(store, *old, shown(FAQ(2), "funds", 30, 60), shown(FAQ(3), "funds", 30, 5))
+    assert space.explain(FAQ(2)).origin == "mirrored"
+    assert space.explain(FAQ(3)).reason == "too few events"
+    assert space.explain(FAQ(3)).candidates == [FAQ(0), FAQ(1)]
+
+
+@pytest.mark.parametrize(
+    ("where", "sessions", "origin"),
+    [("loans", 60, "matched"), ("funds", 60, "mirrored"), ("loans", 5, None)],
+)
+def test_a_single_namesake_needs_the_mirror_to_agree(store, where, sessions, origin):
+    extra = shown(CAMPAIGN("oct"), "loans", 0, 60), shown(CAMPAIGN("nov"), where, 30, sessions)
+    assert refreshed(store, *extra).explain(CAMPAIGN("nov")).origin == origin
+
+
+def test_a_copy_does_not_confirm_its_source(store):
+    months = [("oct", 0, 60), ("nov", 30, 60), ("dec", 60, 5)]
+    extra = [shown(CAMPAIGN(month), "loans", first, count) for month, first, count in months]
+    space = refreshed(store, *extra, until=(60, 90))
+    assert space.explain(CAMPAIGN("nov")).origin == "matched"
+    last = space.explain(CAMPAIGN("dec"))
+    assert (len(last.candidates), last.reason) == (2, "too few events")
+
+
+def test_a_pending_page_is_placed_once_it_has_evidence(store):
+    extra = shown("new", "loans", 30, 5), shown("new", "loans", 60, 40)
+    space = refreshed(store, *extra, until=(60, 90))
+    assert (space.explain("new").origin, space.explain("new").version) == ("mirrored", 3)
+    assert store.sql("select version from pending_pages where page = 'new'")[0].to_pylist() == [2]
+    assert not len(space.pending())
+
+
+def test_a_section_cut_off_from_every_known_page_stays_pending(store):
+    space = refreshed(store, visits(section("island"), 30, 60, 100, seed=30))
+    assert set(space.pending()["page"].to_pylist()) == set(section("island"))
+
+
+def test_new_pages_land_among_their_neighbours(grown, store):
+    for page in ("cards:virtual", "funds:green"):
+        nearest = grown.similar(page, top=6)["page"].to_pylist()
+        assert set(nearest) == set(section(page.split(":")[0]))
+    anchors = store.sql("select scores.mirror.anchors::int from versions order by version")
+    assert anchors[0].to_pylist() == [None, 24, 24]  # a placed page is never an anchor
+
+
+@pytest.mark.parametrize("mirror", MIRRORS)
+def test_every_mirror_learns_a_map_and_is_scored_without_a_leak(mirror):
+    parts = [visits([f"{n}:{k}" for k in range(10)], 0, 30, 150, n) for n in range(30)]
+    census = take_census(read_events(pa.concat_tables(parts), Reading()), Admission(), 5)
+    model, rng = Model(census, Training(dim=16)), np.random.default_rng(0)
+    rotation = np.linalg.qr(rng.normal(size=(16, 16)))[0]
+    turned = np.hstack([vectors @ rotation for vectors in model.vectors]).astype(np.float32)
+    anchors, pages = np.arange(20, census.size), np.arange(20)
+
+    placed = mirror_pages(mirror, model, anchors, turned[anchors], pages)
+    assert placed.score.relative_error < 0.1
+    assert np.square(placed.embeddings - turned[pages, :16]).mean() < 0.1 * turned[:, :16].var()
+    # Noise cannot be predicted, unless a held-out answer leaks into its own evidence.
+    noise = rng.normal(size=turned[anchors].shape).astype(np.float32)
+    assert mirror_pages(mirror, model, anchors, noise, pages).score.relative_error > 0.9
+
+
+def test_too_few_anchors_are_refused(space, events):
+    renamed = events.set_column(2, "page", pc.utf8_upper(events["page"]))
+    with pytest.raises(InputError, match="Too few anchors: 0"):
+        space.refresh(renamed, until=day(60))
+
+
+def test_a_refresh_reports_coverage_before_and_after(space, events):
+    scores = space.refresh(events, until=day(60)).scores
+    pages = events.filter(pc.less(events["timestamp"], day(60)))["page"].to_pylist()
+    assert scores.coverage_before == pytest.approx(1 - pages.count("cards:virtual") / len(pages))
+    assert (scores.mirrored, scores.coverage_after) == (1, 1)
+
+
+def test_a_refresh_with_nothing_to_add_records_what_is_pending(store):
+    events = app_log(shown("rare", "loans", 0, 4), shown("rarer", "loans", 20, 9))
+    space = store.train("app", events, until=day(15), **SMALL)
+    run = space.refresh(events, until=day(30))
+    assert (run.version, space.version, "nothing to add" in str(run)) == (1, 1, True)
+    assert store.sql("select page from pending_pages order by 1")[0].to_pylist() == [
+        "rare",
+        "rarer",
+    ]

@@ -37,7 +37,7 @@ def section(name):
 
 
 def app_log(*extra):
-    """90 days of four sections, with a new page in "cards" on day 30 and one in "funds" on day 60."""
+    """90 days of four sections. "cards" gains a page on day 30, and "funds" on day 60."""
     parts = [visits(section(name), 0, 90, 450, seed) for seed, name in enumerate(SECTIONS)]
     parts += [visits(section("cards"), 30, 90, 100, seed=10, always=["cards:virtual"])]
     parts += [visits(section("funds"), 60, 90, 100, seed=11, always=["funds:green"])]

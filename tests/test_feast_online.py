@@ -147,11 +147,11 @@ def test_an_integer_entity_serves_only_ids_that_are_integers(tmp_path, space, se
     assert "4 of 6 keys" in caplog.text
 
 
-class OtherOnlineStoreConfig(SqliteOnlineStoreConfig):
+class OtherSqliteOnlineStoreConfig(SqliteOnlineStoreConfig):
     type: str
 
 
-class OtherOnlineStore(SqliteOnlineStore):
+class OtherSqliteOnlineStore(SqliteOnlineStore):
     rows = 0
 
     def online_write_batch(self, config, table, data, progress):
@@ -162,11 +162,11 @@ class OtherOnlineStore(SqliteOnlineStore):
 def test_other_online_stores_get_the_same_rows(tmp_path, space):
     snapshot(space, 40, "ab")
     snapshot(space, 50, "bc")
-    store = {"type": f"{__name__}.OtherOnlineStore", "path": "other/online.db"}
+    store = {"type": f"{__name__}.OtherSqliteOnlineStore", "path": "other/online.db"}
     bulk, other = open_repo(tmp_path), open_repo(tmp_path, {"online_store": store}, name="other")
     for feast in (bulk, other):
         feast.materialize(day(0), day(50))
-    assert OtherOnlineStore.rows == 24 + 3
+    assert OtherSqliteOnlineStore.rows == 24 + 3
     assert stored(other) == stored(bulk)
 
 

@@ -107,7 +107,7 @@ def read_json(path: Path, reading: Reading) -> Iterator[Part]:
 
 def _part(columns: dict[str, str], values: dict[str, pa.Array]) -> Part:
     """Once an id is missing, pandas saves all the others as 17850.0."""
-    for name in {columns["client"], columns.get("session")} & values.keys():
+    for name in {columns["client"], columns.get("session", "")} & values.keys():
         for ids in (values[name][:8], values[name]):  # a few are enough to rule it out
             if not pc.all(pc.match_substring_regex(ids, r"^(\d{1,15}\.0)?$")).as_py():
                 break

@@ -23,7 +23,8 @@ def instant(when: When, timezone: str = "UTC") -> datetime:
         return now()
     try:
         moment = datetime.fromisoformat(str(when).strip())
-        return moment.replace(tzinfo=moment.tzinfo or ZoneInfo(timezone)).astimezone(UTC)
+        moment = moment.replace(tzinfo=moment.tzinfo or ZoneInfo(timezone)).astimezone(UTC)
+        return max(moment, EPOCH)  # no event is older
     except (ValueError, OverflowError):
         raise InputError(
             f'"{when}" is not a time. Write it as 2024-04-01 or 2024-04-01T09:30:00+02:00.'

@@ -1,5 +1,8 @@
 """The errors that are meant for users. Each message names its cause and, if any, its remedy."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class StablevecError(Exception):
     """Base of the errors that the command line shows without a traceback."""
@@ -11,3 +14,18 @@ class InputError(StablevecError, ValueError):
 
 class StoreError(StablevecError):
     """The store is damaged or in a newer format."""
+
+
+class GateError(StablevecError):
+    """A refresh's mirror did too badly on held-out anchors. The store is unchanged."""
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    """Wraps the import of an optional dependency."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'{feature} needs {error.name}. In a clone of stablevec, run: pip install ".[{extra}]"'
+        ) from None

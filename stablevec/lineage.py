@@ -17,6 +17,7 @@ class Tally(Record):
     after: int = 0
     future: int = 0
     incomplete: int = 0
+    copied: int = 0
 
     def __str__(self) -> str:
         reasons = {
@@ -24,21 +25,24 @@ class Tally(Record):
             "after the window": self.after,
             "dated in the future": self.future,
             "without a client, page or time": self.incomplete,
+            "in copies of another file": self.copied,
         }
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
         return f"used {self.used:,} events, left out {left_out or 'none'}"
 
 
 class Window(Record):
-    """The events in `[since, until)`."""
+    """The events in `[since, until)`. A run from vectors alone has none, and no length."""
 
     since: datetime
     until: datetime
-    first_event: datetime
-    events: Tally
-    fingerprint: str
+    first_event: datetime | None = None
+    events: Tally = Field(default_factory=lambda: Tally(used=0))
+    fingerprint: str = ""
 
     def __str__(self) -> str:
+        if not self.first_event:
+            return f"effective at {clock.show(self.until)}"
         return f"{clock.show(self.since)} to {clock.show(self.until)}: {self.events}"
 
 
@@ -50,6 +54,7 @@ class MirrorScore(Record):
     mse: float
     relative_error: float  # the MSE over that of the mean vector: 1 is no better than a guess
     cosine: float
+    confidence_rank: float  # Spearman's correlation of their confidence with their cosine
 
     def __str__(self) -> str:
         return (
@@ -62,17 +67,18 @@ class PageScores(Record):
     """What became of the pages that a training or a refresh saw for the first time."""
 
     trained: int = 0
+    imported: int = 0
     matched: int = 0
     mirrored: int = 0
     pending: int
     unnamed: int  # seen by too few clients for their names to be stored
-    coverage_before: float
-    coverage_after: float
+    coverage_before: float | None
+    coverage_after: float | None
     mirror: MirrorScore | None = None
 
     @property
     def added(self) -> int:
-        return self.trained + self.matched + self.mirrored
+        return self.trained + self.imported + self.matched + self.mirrored
 
 
 class Run(Record):
@@ -95,30 +101,45 @@ class Run(Record):
 
 
 class PageRun(Run):
-    """A training or a refresh. It makes a version if it adds a page."""
+    """A training, an import or a refresh. It makes a version if it adds a page."""
 
-    kind: Literal["train", "refresh"]
+    kind: Literal["train", "import", "refresh"]
     training: Training
     admission: Admission
-    placing: Placing | None
+    placing: Placing | None = None
+    vectors: str | None = None  # the fingerprint of the vectors given from outside
     scores: PageScores
+    # After a dry run, a pyarrow.Table with a row for each new page. Never stored.
+    decisions: Any = Field(default=None, exclude=True, repr=False)
 
     @property
     def effective_at(self) -> datetime:
         return self.window.until
 
     @property
-    def coverage(self) -> float:
+    def coverage(self) -> float | None:
         return self.scores.coverage_after
 
     @property
-    def outcome(self) -> str:
-        scores = self.scores
-        if self.kind == "train":
-            return f"{scores.trained:,} pages trained, {scores.pending:,} pending"
+    def gate_failure(self) -> str | None:
+        """Why this refresh may not be committed, if its mirror is little better than a guess."""
+        mirror, placing = self.scores.mirror, self.placing
+        if not (mirror and placing and self.scores.added):
+            return None
+        if mirror.relative_error <= placing.max_error:
+            return None
         return (
-            f"{scores.matched:,} matched, {scores.mirrored:,} mirrored, {scores.pending:,} pending"
+            f"The gate refuses this refresh: its mirror has {mirror}, where 1 is no better than "
+            f"the mean vector and --max-error is {placing.max_error}. Check that the input is "
+            "this space's, or widen the window with --since. If the pages have really changed "
+            "(see `stablevec drift`), train a new space."
         )
+
+    @property
+    def outcome(self) -> str:
+        origins = {"train": ["trained"], "import": ["imported"]}.get(self.kind)
+        counts = [*(origins or ["matched", "mirrored"]), "pending"]
+        return ", ".join(f"{getattr(self.scores, name):,} {name}" for name in counts)
 
     def figures(self) -> dict[str, Any]:
         mirror = {f"mirror_{name}": value for name, value in self.scores.mirror or ()}
@@ -126,8 +147,9 @@ class PageRun(Run):
 
     def __str__(self) -> str:
         scores, details = self.scores, []
-        before = f"{scores.coverage_before:.1%} before, " if self.kind == "refresh" else ""
-        details += [f"events covered: {before}{scores.coverage_after:.1%}{before and ' after'}"]
+        if scores.coverage_after is not None:
+            before = f"{scores.coverage_before:.1%} before, " if self.placing else ""
+            details += [f"events covered: {before}{scores.coverage_after:.1%}{before and ' after'}"]
         if scores.mirror:
             details += [f"mirror: {scores.mirror}"]
         if scores.unnamed:
@@ -135,6 +157,7 @@ class PageRun(Run):
             details += [f"not named: {scores.unnamed:,} pages seen by fewer than {least} clients"]
         state = f"version {self.version}"
         state = state if scores.added else f"has nothing to add and stays at {state}"
+        state = state if self.decisions is None else f"{state} (a dry run, not committed)"
         return self._summary(f"{self.space} {state}: {self.outcome}", details)
 
 
@@ -144,9 +167,12 @@ class Snapshot(Run):
     kind: Literal["pool"] = "pool"
     pooling: str
     recipe: Pooling
+    dim: int
     clients: int
     coverage: float  # the share of the window's events whose page has a vector
     replaces: str | None  # the id of the commit whose snapshot this one replaced
+    # On a repeated run, a later version that is now effective at this time. Never stored.
+    newer: int | None = Field(default=None, exclude=True)
 
     @property
     def as_of(self) -> datetime:
@@ -162,7 +188,8 @@ class Snapshot(Run):
     def __str__(self) -> str:
         headline = f"{self.space} as of {clock.show(self.as_of)}: {self.outcome}"
         coverage = f"events covered: {self.coverage:.1%}, by version {self.version}"
-        return self._summary(headline, [coverage])
+        hint = [f"version {self.newer} is now effective then: --replace would pool with it"]
+        return self._summary(headline, [coverage, *(hint if self.newer else [])])
 
 
 class Explanation(Record):
@@ -172,13 +199,16 @@ class Explanation(Record):
     version: int
     origin: str | None = None
     reason: str | None = None  # why it is pending
-    events: int
-    clients: int
+    events: int | None
+    clients: int | None
+    first_seen: datetime | None
     confidence: float | None = None
     candidates: list[str] = Field(default_factory=list)
     distances: list[float] = Field(default_factory=list)
     similarities: list[float] = Field(default_factory=list)
     sources: list[str] = Field(default_factory=list)
+    neighbours: list[str] = Field(default_factory=list)  # in the fresh model
+    frozen_neighbours: list[str] = Field(default_factory=list)
     run: PageRun
     commit_id: str
     input_files: list[str]

@@ -2,6 +2,7 @@
 
 import codecs
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -9,6 +10,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from stablevec import clock
 from stablevec.errors import InputError
+
+MAX_DIM = 4096
 
 
 def flag(option: str) -> str:
@@ -24,6 +27,7 @@ def _zone(name: str) -> str:
 
 def _encoding(name: str) -> str:
     try:
+        "".encode(name)
         return codecs.lookup(name).name
     except LookupError:
         raise ValueError(f'"{name}" is not an encoding, such as cp1252 or utf-16') from None
@@ -51,7 +55,7 @@ class Options(Record):
             raise InputError(f"{flag(str(fault['loc'][0]))}: {reason}.") from None
 
     def flags(self) -> str:
-        return " ".join(f"{flag(name)} {value}" for name, value in self)
+        return " ".join(f"{flag(name)} {value}" for name, value in self if value)
 
 
 def refuse_unknown(given: Mapping[str, Any], *groups: type[Options]) -> None:
@@ -70,6 +74,10 @@ class Reading(Options):
         default=None,
         description='Column with the session id: session_id if there is one; "" for none.',
     )
+    dwell_column: str | None = Field(
+        default=None,
+        description='Column with seconds on the page: dwell_seconds if there is one; "" for none.',
+    )
     order_column: str = Field(
         default="", description="Column of whole numbers that orders events with equal times."
     )
@@ -86,12 +94,15 @@ class Reading(Options):
         default="utf-8", description="Encoding of CSV and JSON files."
     )
 
+    def instant(self, when: clock.When | None) -> datetime | None:
+        return None if when is None else clock.instant(when, self.timezone)
+
 
 class Training(Options):
     """How a space is trained. Each refresh trains its fresh model the same way."""
 
     trainer: Literal["skipgram"] = Field(default="skipgram", description="Training method.")
-    dim: int = Field(default=40, ge=2, le=1024, description="Length of each vector.")
+    dim: int = Field(default=40, ge=2, le=MAX_DIM, description="Length of each vector.")
     context: int = Field(
         default=5, ge=1, le=100, description="Pages on each side that count as neighbours."
     )
@@ -110,8 +121,19 @@ class Admission(Options):
 class Placing(Options):
     """How a refresh places new pages."""
 
-    mirror: Literal["ridge"] = Field(
+    preset: Literal["default", "paper"] = Field(
+        default="default", description="paper: the paper's matcher rule, and its GRU mirror."
+    )
+    mirror: Literal["ridge", "svd", "dense", "resnet", "attention", "gru"] = Field(
         default="ridge", description="Map from the fresh model to the frozen space."
+    )
+    loss: Literal["mse", "cosine"] = Field(default="mse", description="Loss of a neural mirror.")
+    dropout: float = Field(default=0.2, ge=0, lt=1, description="Dropout of a neural mirror.")
+    max_error: float = Field(
+        default=0.75, gt=0, le=1e6, description="The gate: the mirror's largest relative error."
+    )
+    match: Literal["mean", "best"] = Field(
+        default="mean", description="What a match takes: its candidates' mean, or the nearest one."
     )
     max_distance: float = Field(
         default=0.1, ge=0, le=1, description="Names match below this normalized edit distance."
@@ -120,9 +142,32 @@ class Placing(Options):
         default=0.75, ge=-1, le=1, description="A match needs a cosine above this."
     )
 
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        return (cls(mirror="gru") if given.get("preset") == "paper" else cls()).updated(given)
+
 
 class Pooling(Options):
     """A recipe for client vectors, frozen under its name by the first snapshot."""
 
-    method: Literal["mean"] = Field(default="mean", description="How page vectors are combined.")
+    method: Literal["mean", "time-weighted", "vlad"] = Field(
+        default="mean", description="How page vectors are combined."
+    )
     window: Duration = Field(default="365d", description="How far back a snapshot looks.")
+    centres: int | None = Field(
+        default=None, ge=1, le=1000, description="K, the number of centres of vlad: 10 by default."
+    )
+    max_dwell: Duration | None = Field(
+        default=None, description="Longest gap that time-weighted counts: 5m by default."
+    )
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """With the method's own defaults filled in."""
+        recipe = cls().updated(given)
+        own: dict[str, Any] = {"vlad": {"centres": 10}, "time-weighted": {"max_dwell": "5m"}}
+        defaults = own.get(recipe.method, {})
+        for name in {"centres", "max_dwell"} - defaults.keys():
+            if getattr(recipe, name):
+                raise InputError(f"{flag(name)} is no option of --method {recipe.method}.")
+        return recipe.updated(defaults).updated(given)

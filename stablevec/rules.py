@@ -1,13 +1,19 @@
 """What a run must satisfy, given the space's history, before anything is computed."""
 
-from datetime import datetime, timedelta
+import re
+from datetime import UTC, datetime, timedelta
+from itertools import count, islice, takewhile
+from zoneinfo import ZoneInfo
+
+from dateutil.relativedelta import relativedelta
 
 from stablevec import clock
 from stablevec.errors import InputError
 from stablevec.lineage import PageRun, Window
-from stablevec.options import Admission, Placing, Pooling, Reading, Training
+from stablevec.options import Pooling, Reading
 from stablevec.storage.history import History, space_names
 
+MAX_DATES = 5000
 SLACK = timedelta(days=7)
 REFRESH_WINDOW = timedelta(days=365)
 
@@ -27,21 +33,36 @@ def refresh_length(history: History) -> timedelta:
 
 
 def same_run(
-    history: History,
-    window: Window,
-    reading: Reading,
-    settings: tuple[Training, Admission, Placing | None],
+    history: History, window: Window, reading: Reading, **settings: object
 ) -> PageRun | None:
-    """The earlier run, if any, with these events and parameters, whichever files held them."""
+    """The earlier run, if any, with these events and `settings`, whichever files held them."""
 
     def essence(window: Window, reading: Reading) -> tuple[object, ...]:
         return window.until, window.fingerprint, reading.session_gap, bool(reading.order_column)
 
     for run, _ in history.entries(PageRun):
-        same_events = essence(run.window, run.reading) == essence(window, reading)
-        if same_events and (run.training, run.admission, run.placing) == settings:
+        if essence(run.window, run.reading) == essence(window, reading) and all(
+            getattr(run, name) == value for name, value in settings.items()
+        ):
             return run.model_copy(update={"repeated": True})
     return None
+
+
+def check_new(history: History) -> None:
+    if history.versions:
+        raise InputError(
+            f'The space "{history.space}" exists, with other input or options. Add pages to it '
+            "with `stablevec refresh`, or choose another name: a retrain is a new space."
+        )
+
+
+def vectors_window(history: History, fingerprint: str, until: datetime | None) -> Window:
+    """Without events a run takes effect now, or whenever the same vectors did before."""
+    before = [run for run, _ in history.entries(PageRun) if run.vectors == fingerprint]
+    until = until or (before[-1].effective_at if before else clock.now())
+    if until > clock.now():
+        raise InputError(f"{clock.show(until)} is in the future.")
+    return Window(since=until, until=until)
 
 
 def check_forward(history: History, until: datetime) -> None:
@@ -60,17 +81,45 @@ def check_effective(history: History, as_of: datetime) -> None:
         raise InputError(
             f"{history.space} has no version as of {when}: its first took effect at "
             f"{clock.show(history.trained.effective_at)} and knows later events. To build that "
-            f"history, run `stablevec train {earlier} FILES --until {when}`, then "
+            f"history, run `stablevec train {earlier} FILES --until {when}` with its options, then "
             f"`stablevec pool {earlier} FILES --as-of {when}`."
         )
 
 
-def check_recipe(history: History, name: str, recipe: Pooling) -> None:
-    if history.poolings.get(name, recipe) != recipe:
+def check_recipe(
+    history: History, name: str, recipe: Pooling, reading: Reading | None = None
+) -> None:
+    def timing(reading: Reading) -> tuple[object, ...]:
+        return reading.session_gap, reading.session_column == "", reading.dwell_column == ""
+
+    for first, _ in history.snapshots(name, replaced_too=True)[:1]:
+        retimed = recipe.max_dwell and reading and timing(reading) != timing(first.reading)
+        if recipe != first.recipe or retimed:
+            sessions = ", and with its sessions and dwell column" if retimed else ""
+            raise InputError(
+                f'The pooling "{name}" of {history.space} is frozen as {first.recipe.flags()}'
+                f"{sessions}. Give this one another name with --name."
+            )
+
+
+def dates(
+    start: datetime, every: str, end: datetime | None, last_event: datetime, timezone: str
+) -> list[datetime]:
+    """In steps of the local calendar from `start` to `end` itself, else to the events' last day."""
+    months = re.fullmatch(r"([1-9]\d{0,2})mo", str(every).strip().lower())
+    step = relativedelta(months=int(months[1])) if months else clock.span(every)
+    stop, local = (
+        end or min(last_event + timedelta(days=1), clock.now()),
+        start.astimezone(ZoneInfo(timezone)),
+    )
+    steps = takewhile(lambda moment: moment <= stop, (local + step * number for number in count()))
+    moments = {moment.astimezone(UTC) for moment in islice(steps, MAX_DATES + 1)}
+    if not 0 < len(moments) <= MAX_DATES:
         raise InputError(
-            f'The pooling "{name}" of {history.space} is frozen as '
-            f"{history.poolings[name].flags()}. Give this one another name with --name."
+            f"--every {every} from {clock.show(start)} to {clock.show(stop)} must give 1 to "
+            f"{MAX_DATES:,} dates."
         )
+    return sorted({*moments, end} if end else moments)
 
 
 def check_whole(
@@ -78,7 +127,7 @@ def check_whole(
 ) -> None:
     """Last month's files must not pass for a year. `shorter` is the option that cuts the window."""
     first, last = extent
-    start = max(window.since, history.first_event)
+    start = max(window.since, history.first_event or first)
     if first - start > SLACK:
         fault = f"starts at {clock.show(first)}, but it should reach back to {clock.show(start)}"
         remedy = f"shorten the window with {shorter}"

@@ -1,7 +1,10 @@
 """A space: one coordinate system that grows by versions and never moves."""
 
+import os
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,12 +12,20 @@ import pyarrow.compute as pc
 
 from stablevec import clock, rules
 from stablevec.clock import When
+from stablevec.compute.neighbours import nearest
 from stablevec.errors import InputError
+from stablevec.exchange.writing import write_vectors
 from stablevec.lineage import Explanation, PageRun, Run, Snapshot
 from stablevec.storage.history import Entry, History
 from stablevec.storage.layout import check_name
 from stablevec.storage.log import Log
 from stablevec.storage.schemas import to_matrix
+
+if TYPE_CHECKING:
+    from stablevec.evaluation.drift import Drift
+    from stablevec.pooling.live import Pooler
+
+PathLike = str | os.PathLike[str]
 
 
 class Space:
@@ -39,44 +50,151 @@ class Space:
 
     @property
     def dim(self) -> int:
-        return self._history().trained.training.dim
+        return self._history().dim()
 
     def train(
         self, events: Any, *, since: When | None = None, until: When | None = None, **options: Any
     ) -> PageRun:
         """Make version 1 from the events in the window. Takes Reading, Training, Admission."""
-        from stablevec import runs  # numba and scipy: only writers wait for them
+        from stablevec.runs import first  # numba and scipy: only those who compute wait for them
 
-        return runs.train(self._log, self.name, events, since, until, options)
+        return first.train(self._log, self.name, events, since, until, options)
+
+    def import_vectors(
+        self, path: PathLike, *, effective_at: When | None = None, **options: Any
+    ) -> PageRun:
+        """Make version 1 from another tool's vectors. Takes Reading and Admission, for later."""
+        from stablevec.runs import first
+
+        return first.import_vectors(self._log, self.name, Path(path), effective_at, options)
 
     def refresh(
         self,
-        events: Any,
+        events: Any = None,
         *,
         since: When | None = None,
         until: When | None = None,
+        every: str | None = None,
+        vectors: PathLike | None = None,
         allow_partial: bool = False,
+        dry_run: bool = False,
         **options: Any,
-    ) -> PageRun:
-        """Append the window's new pages as the next version. Takes Reading, Admission, Placing."""
-        from stablevec import runs
+    ) -> Any:
+        """Append the window's new pages as the next version. Takes Reading, Admission, Placing.
 
-        return runs.refresh(self._log, self.name, events, since, until, allow_partial, options)
+        Returns a `PageRun`; with `every`, a list of one for each date.
+        """
+        from stablevec.runs.refresh import Refresh
+
+        if dry_run and every:
+            raise InputError("--dry-run shows one refresh, so it takes no --every.")
+        history, given = self._history(), None if vectors is None else Path(vectors)
+        job = Refresh.read(history, events, given, (since, until, every), options)
+        plans = [partial(job.plan, until=end, allow_partial=allow_partial) for end in job.untils]
+        if dry_run:
+            return plans[0](history, dry_run=True).run
+        runs = [self._log.commit(self.name, plan) for plan in plans]
+        return runs if every else runs[0]
 
     def pool(
         self,
         events: Any,
         *,
-        as_of: When,
+        as_of: When | None = None,
+        every: str | None = None,
+        start: When | None = None,
         name: str | None = None,
         replace: bool = False,
         allow_partial: bool = False,
         **options: Any,
-    ) -> Snapshot:
-        """Snapshot each client's vector from its events before `as_of`. Takes Reading, Pooling."""
-        from stablevec import runs
+    ) -> Any:
+        """Snapshot each client's vector from its events before `as_of`. Takes Reading, Pooling.
 
-        return runs.pool(self._log, self.name, events, as_of, name, replace, allow_partial, options)
+        Returns a `Snapshot`; with `every`, a list of one for each date from `start` to `as_of`.
+        """
+        from stablevec.runs.pool import pool
+
+        flags = (name, replace, allow_partial)
+        runs = list(
+            pool(self._log, self._history(), events, (start, as_of, every), *flags, options)
+        )
+        return runs if every else runs[0]
+
+    def pooler(self, pooling: str = "mean", version: int | None = None) -> "Pooler":
+        """A function from one client's pages to its vector, by a stored pooling's recipe."""
+        from stablevec.pooling.live import Pooler
+        from stablevec.runs import pool
+
+        history = self._history()
+        if pooling not in history.poolings:
+            raise InputError(f'{self.name} has no pooling "{pooling}". Pool once, to freeze it.')
+        (recipe, reading), versions = pool.settle(history, pooling, {}), _up_to(history, version)
+        terms = pool.terms_of(history, recipe, pool.centres_of(history, pooling, recipe), versions)
+        return Pooler(recipe, reading, terms, len(versions))
+
+    def export(self, path: PathLike, version: int | None = None, *, replace: bool = False) -> None:
+        """Write a version's pages as .parquet, or for word2vec as .txt, .vec or .bin."""
+        pages = self.pages(version)
+        write_vectors(Path(path), pages, to_matrix(pages["embedding"], self.dim), replace)
+
+    def report(self) -> str:
+        """One self-contained HTML page about the space's versions and new pages."""
+        from stablevec.audit.report import render_report
+
+        return render_report(self._history())
+
+    def drift(
+        self, events: Any, *, since: When | None = None, until: When | None = None, **options: Any
+    ) -> "Drift":
+        """Which pages now behave differently, and whether to refresh or retrain. Takes Reading."""
+        from stablevec.evaluation import evaluate
+
+        return evaluate.drift(self._history(), events, since, until, options)
+
+    def evaluate_mirror(
+        self,
+        events: Any = None,
+        *,
+        mirrors: Sequence[str] = (),
+        vectors: PathLike | None = None,
+        since: When | None = None,
+        until: When | None = None,
+        **options: Any,
+    ) -> pa.Table:
+        """Score `mirrors` (default: all) on the anchors of the refresh with these arguments."""
+        from stablevec.evaluation import evaluate
+
+        given = None if vectors is None else Path(vectors)
+        return evaluate.mirrors(self._history(), events, given, (since, until), mirrors, options)
+
+    def evaluate_matcher(self) -> pa.Table:
+        """False and missed matches for each pair of thresholds, with one `recommended`."""
+        from stablevec.evaluation.thresholds import calibrate
+        from stablevec.runs.tables import frozen_space
+
+        return calibrate(frozen_space(self._history()))
+
+    def evaluate_downstream(
+        self,
+        events: Any,
+        labels: Any,
+        *,
+        as_of: When,
+        frozen_at: When | None = None,
+        label: Sequence[str] = (),
+        methods: Sequence[str] = (),
+        estimator: str = "linear",
+        **options: Any,
+    ) -> pa.Table:
+        """Cross-validate models of `labels` on client vectors. Takes Reading and `window`.
+
+        With `frozen_at`, each is fitted then, and scored at `as_of` on the stale, the refreshed
+        and a retrained space.
+        """
+        from stablevec.evaluation import evaluate
+
+        asked = (frozen_at, as_of), label, methods, estimator
+        return evaluate.downstream(self._history(), events, labels, *asked, options)
 
     def pages(self, version: int | None = None) -> pa.Table:
         """The pages of a version (default: the newest), in the order they were added."""
@@ -108,16 +226,12 @@ class Space:
         if top < 1:
             raise InputError(f"--top must be 1 or more, not {top}.")
         pages = self.pages(version)
-        row = pc.index(pages["page"], page).as_py()
-        if row < 0:
-            raise self._no_vector(page, pages["page"])
+        if (row := pc.index(pages["page"], str(page)).as_py()) < 0:
+            raise self._no_vector(str(page), pages["page"])
         vectors = to_matrix(pages["embedding"], self.dim)
-        lengths = np.maximum(np.linalg.norm(vectors, axis=1), 1e-15)
-        cosines = (vectors @ vectors[row] / (lengths * lengths[row])).clip(-1, 1).astype(float)
-        order = np.argsort(-cosines, kind="stable")
-        order = order[order != row][:top]
-        nearest = pages.select(["page", "version", "origin"]).take(order)
-        return nearest.add_column(1, "similarity", pa.array(cosines[order]))
+        rows, cosines = nearest(vectors[[row]], vectors, top, own=np.array([row]))
+        found = pages.select(["page", "version", "origin"]).take(rows[0])
+        return found.add_column(1, "similarity", pa.array(cosines[0].astype(float)))
 
     def explain(self, page: str) -> Explanation:
         """How a page got its vector, or why it is pending."""
@@ -125,11 +239,14 @@ class Space:
         places = [("placements", entry) for entry in history.versions]
         for table, entry in [*places, ("pending", history.entries(PageRun)[-1])]:
             rows = history.read(table, [entry]).drop_columns(["space", "written_at"])
-            if (row := pc.index(rows["page"], page).as_py()) >= 0:
-                files = history.read("inputs", [entry])["path"].to_pylist()
+            if (row := pc.index(rows["page"], str(page)).as_py()) >= 0:
                 evidence = rows.slice(row, 1).to_pylist()[0]
+                if table == "placements":
+                    near = self.similar(page, version=entry.run.version)
+                    evidence["frozen_neighbours"] = near["page"].to_pylist()
+                files = history.read("inputs", [entry])["path"].to_pylist()
                 return Explanation(**evidence, run=entry.run, input_files=files)
-        raise self._no_vector(page, self.pages()["page"])
+        raise self._no_vector(str(page), self.pages()["page"])
 
     def log(self) -> pa.Table:
         """A row for each training, refresh and pooling of the space, oldest first."""
@@ -156,8 +273,8 @@ class Space:
 
         if page in self.pending()["page"].to_pylist():
             return InputError(f'"{page}" is pending: see `stablevec explain`.')
-        nearest = process.extract(page, pages.to_pylist(), scorer=fuzz.ratio, limit=3)
-        names = ", ".join(f'"{name}"' for name, _, _ in nearest)
+        alike = process.extract(page, pages.to_pylist(), scorer=fuzz.ratio, limit=3)
+        names = ", ".join(f'"{name}"' for name, _, _ in alike)
         return InputError(f'{self.name} has no page "{page}". The nearest names are {names}.')
 
 

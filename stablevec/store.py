@@ -37,6 +37,12 @@ class Store:
         space.train(events, **options)
         return space
 
+    def import_vectors(self, name: str, path: str | os.PathLike[str], **options: Any) -> Space:
+        """Make a new space from another tool's vectors. See `Space.import_vectors`."""
+        space = Space(self.path, name)
+        space.import_vectors(path, **options)
+        return space
+
     def space(self, name: str) -> Space:
         space = Space(self.path, name)
         rules.check_exists(self._log.history(name))

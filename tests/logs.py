@@ -5,6 +5,10 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
+from stablevec.events.reader import read_log
+from stablevec.options import Admission, Reading
+from stablevec.training.model import take_census
+
 START = datetime(2024, 1, 1, tzinfo=UTC)
 SECTIONS = ("accounts", "cards", "loans", "funds")
 STEPS = ("home", "list", "detail", "form", "review", "confirm")
@@ -42,6 +46,35 @@ def app_log(*extra):
     parts += [visits(section("cards"), 30, 90, 100, seed=10, always=["cards:virtual"])]
     parts += [visits(section("funds"), 60, 90, 100, seed=11, always=["funds:green"])]
     return pa.concat_tables([*parts, *extra]).sort_by("timestamp")
+
+
+def read(source, **options):
+    """All of a source's events, as arrays."""
+    return read_log(source, Reading().updated(options)).events
+
+
+def census_of(source):
+    return take_census(read(source), "30m", Admission(), 5)
+
+
+def sections_log(count, first=0, last=30, sessions=150, seed=0, moved=()):
+    """Sections of ten pages, and many clients. Each `moved` page is in the next section instead."""
+    pages = [[f"{number}:{step}" for step in range(10)] for number in range(count)]
+    for page in moved:
+        home = int(page.split(":")[0])
+        pages[home].remove(page)
+        pages[(home + 1) % count].append(page)
+    seeds = range(1000 * seed, 1000 * seed + count)
+    parts = [
+        visits(each, first, last, sessions, n, 2000) for each, n in zip(pages, seeds, strict=True)
+    ]
+    return pa.concat_tables(parts)
+
+
+def shuffled(events):
+    """The log with its page names dealt out anew over its events."""
+    order = np.random.default_rng(0).permutation(len(events))
+    return events.set_column(events.column_names.index("page"), "page", events["page"].take(order))
 
 
 def vectors(rows, key="page"):

@@ -53,7 +53,7 @@ def snapshot(space, as_of, clients, page="cards:home", **options):
 
 
 def refs(view):
-    return [f"{view}:{feature}" for feature in FEATURES[view]]
+    return [f"{view}:{feature}" for feature in FEATURES.get(view, FEATURES[CLIENTS])]
 
 
 def join_key(feast, view):
@@ -62,7 +62,9 @@ def join_key(feast, view):
 
 def online(feast, view, keys):
     found = feast.get_online_features(refs(view), {join_key(feast, view): list(keys)}).to_dict()
-    return list(zip(*(found[feature] for feature in FEATURES[view]), strict=True))
+    return list(
+        zip(*(found[feature] for feature in FEATURES.get(view, FEATURES[CLIENTS])), strict=True)
+    )
 
 
 def offline(feast, view, keys, times, **options):
@@ -72,7 +74,7 @@ def offline(feast, view, keys, times, **options):
 
 
 def rows_of(job, view):
-    found = job.to_arrow().sort_by("index").select(FEATURES[view])
+    found = job.to_arrow().sort_by("index").select(FEATURES.get(view, FEATURES[CLIENTS]))
     return [tuple(row.values()) for row in found.to_pylist()]
 
 

@@ -52,14 +52,17 @@ def test_a_manifest_signed_again_breaks_the_chain(grown, store):
 
 
 def column(name, values):
+    def changed(rows):
+        if not len(rows) or name not in rows.column_names:
+            return rows
+        return rows.set_column(rows.column_names.index(name), name, values(rows))
+
     def change(draft):
-        tables = {
-            key: rows.set_column(rows.column_names.index(name), name, values(rows))
-            if name in rows.column_names
-            else rows
+        parts = {
+            key: [rows] if isinstance(rows, pa.Table) else rows
             for key, rows in draft.tables.items()
         }
-        return replace(draft, tables=tables)
+        return replace(draft, tables={key: map(changed, rows) for key, rows in parts.items()})
 
     return change
 

@@ -23,7 +23,7 @@ def test_the_whole_job(cli, events):
     events.rename_columns(["user", "visit", "screen", "ts"]).to_pandas().to_csv("log.csv")
     mapping = "--client-column user --session-column visit --page-column screen --time-column ts"
     trained = cli("train", "app", "log.csv", "--until", "2024-01-31", "--dim", 8, *mapping.split())
-    assert "app version 1: 24 pages trained" in trained.out
+    assert "app version 1: 24 trained" in trained.out
     assert "used 3,000 events, left out 7,200 after the window" in trained.out
     refreshed = cli("refresh", "app", "log.csv").out  # the space remembers the columns
     assert "version 2: 0 matched, 2 mirrored, 0 pending" in refreshed
@@ -57,10 +57,17 @@ def test_the_whole_job(cli, events):
         ("refresh other events.parquet", 'no space "other"'),
         ("refresh app events.parquet --until 2024-01-20", "Time cannot go backward"),
         ("refresh app events.parquet --until 2024-06-01", "only part of the window"),
-        ("refresh app events.parquet --page-column client_id --min-clients 1", "Too few anchors"),
+        ("refresh app events.parquet --page-column client_id", "Too few anchors"),
         ("pool app events.parquet --as-of 2024-01-20", "stablevec train"),
         ("pool app events.parquet --as-of 2024-03-01 --window soon", "--window"),
         ("pool app events.parquet --as-of 2024-03-01 --name a/b", "cannot name a pooling"),
+        ("pool app events.parquet", "Give --as-of"),
+        ("pool app events.parquet --every 1s", "1 to 5,000 dates"),
+        ("pool app events.parquet --as-of 2024-03-01 --centres 3", "no option of --method mean"),
+        ("pool app events.parquet --as-of 2024-03-01 --method vlad --centres 99", "too many"),
+        ("refresh app", "Give event files"),
+        ("import new events.parquet", "needs a key column"),
+        ("export app events.parquet", "Pass --replace"),
         ("similar app cards:hom", 'nearest names are "cards:home"'),
         ("similar app cards:home --version 2", "no version 2"),
         ("explain app nothing", 'no page "nothing"'),
@@ -98,6 +105,12 @@ def test_page_names_stay_text(cli, store):
     assert [*csv.reader(io.StringIO(cli("sql", query, "--format", "csv").out))][1] == [f"'{name}"]
     for output in (cli("sql", query).out, cli("explain", "app", name).out):
         assert r"=SUM(A1)\x1b[2J\n[bold]'; drop" in output
+
+
+def test_json_holds_every_column_and_only_json(cli, space):
+    query = "select 1 a, 2 a, 'inf'::float b, 'infinity'::timestamptz c"
+    (row,) = json.loads(cli("sql", query, "--format", "json").out, parse_constant=pytest.fail)
+    assert [*row.values()][:3] == [1, 2, None]
 
 
 def test_times_in_options_follow_the_timezone(cli, file, store, events):

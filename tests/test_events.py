@@ -1,6 +1,8 @@
 import gzip
 import json
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from uuid import UUID
 
 import pandas as pd
 import pyarrow as pa
@@ -9,7 +11,7 @@ import pytest
 from logs import day, table
 
 from stablevec import InputError, clock
-from stablevec.events.reader import read_events
+from stablevec.events.reader import read_log, read_window
 from stablevec.options import Reading
 
 ROWS = [
@@ -20,7 +22,7 @@ ROWS = [
 
 
 def read(source, **options):
-    events = read_events(source, Reading().updated(options))
+    events = read_log(source, Reading().updated(options)).events
     clients, pages = events.clients.take(events.client), events.pages.take(events.page)
     times = map(clock.from_micros, events.time)
     return list(zip(clients.to_pylist(), pages.to_pylist(), times, strict=True))
@@ -73,7 +75,7 @@ def test_folders_and_globs_are_read_once_in_name_order(tmp_path):
         (tmp_path / name).parent.mkdir()
         pq.write_table(table(rows), tmp_path / f"{name}.parquet")
     (tmp_path / "README.md").write_text("not events")
-    assert read(tmp_path) == ROWS
+    assert read(tmp_path) == read(f"{tmp_path}/**/*.parquet") == ROWS
     assert read([tmp_path / "page=b", f"{tmp_path}/page=*/*.parquet"]) == ROWS
 
 
@@ -91,6 +93,7 @@ def test_folders_and_globs_are_read_once_in_name_order(tmp_path):
         lambda t: t.strftime("%B %d, %Y %I:%M:%S %p"),
         lambda t: str(int(t.timestamp())),
         lambda t: str(t.timestamp()),
+        lambda t: t.strftime("%Y%m%d%H%M%S"),
         lambda t: str(int(t.timestamp()) * 10**3),
         lambda t: str(int(t.timestamp()) * 10**6),
         lambda t: str(int(t.timestamp()) * 10**9),
@@ -116,7 +119,18 @@ def test_an_ambiguous_date_needs_its_order():
     assert read(rows, date_order="dmy")[0][2].month == 4
 
 
-@pytest.mark.parametrize("time", ["yesterday", "March 2024", "2024-02-30", "45355.5", "10:30"])
+@pytest.mark.parametrize(
+    "time",
+    [
+        "yesterday",
+        "March 2024",
+        "2024-02-30",
+        "45355.5",
+        "10:30",
+        "01 Mar 2024 07h29",
+        "Mar 1, 2024 7 AM",
+    ],
+)
 def test_what_is_no_time_is_refused(time):
     with pytest.raises(InputError, match='column "timestamp"'):
         read(table([("c", "p", time)]))
@@ -130,21 +144,46 @@ def test_whole_numbers_are_the_same_ids_as_their_text(tmp_path):
         read(frame.assign(client_id=2.0**53))
 
 
+def test_typed_ids_are_read_as_their_usual_text():
+    for given, text in ((UUID(int=7), str(UUID(int=7))), (Decimal("7.000"), "7")):
+        assert read(table([(given, "p", day(0))]))[0][0] == text
+    mixed = pd.DataFrame({"client_id": "c", "page": [1, "a", None], "timestamp": day(0)})
+    assert [page for _, page, _ in read(mixed)] == ["1", "a"]
+
+
+def test_null_markers_are_missing_ids_but_real_pages(tmp_path):
+    lines = ["client_id,page,timestamp", *(f"{c},NULL,2024-01-01" for c in ("\\N", "NA", "1"))]
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    assert read(tmp_path / "a.csv") == [("1", "NULL", day(0))]
+
+
+def test_a_copy_of_a_file_is_counted_not_read(tmp_path):
+    (tmp_path / "a.csv").write_text(csv_text())
+    pq.write_table(table(ROWS), tmp_path / "a (1).parquet")
+    tally = read_window(tmp_path, Reading())[1].window.events
+    assert (tally.used, tally.copied) == (3, 3)
+
+
+def test_the_date_order_that_was_found_is_remembered():
+    rows = table([("c", "p", "03/04/2024"), ("c", "p", "13/04/2024")])
+    assert read_log(rows, Reading()).reading.date_order == "dmy"
+
+
 def test_the_window_is_half_open_and_every_row_is_counted():
     tomorrow = clock.now() + timedelta(days=1)
     rows = [("c", "p", day(n)) for n in range(5)] + [("c", "p", tomorrow)]
-    rows += [("", "p", day(2)), ("c", None, day(2)), ("c", "p", None)]
-    events = read_events(table(rows), Reading(), day(1), day(3))
-    assert events.time.tolist() == [clock.micros(day(1)), clock.micros(day(2))]
-    counts = {"used": 2, "before": 1, "after": 2, "future": 1, "incomplete": 3}
-    assert dict(events.window.events) == counts
-    window = read_events(table(rows), Reading(), length=timedelta(days=2)).window
+    rows += [("", "p", day(2)), ("c", None, day(2)), ("c", "p", None), ("c", "p", clock.EPOCH)]
+    log, span = read_window(table(rows), Reading(), day(1), day(3))
+    assert log.events.time.tolist() == [clock.micros(day(1)), clock.micros(day(2))]
+    counts = {"used": 2, "before": 1, "after": 2, "future": 1, "incomplete": 4}
+    assert span.window.events.model_dump(exclude_defaults=True) == counts
+    window = read_window(table(rows), Reading(), length=timedelta(days=2))[1].window
     assert (window.until, window.events.used) == (day(4) + clock.TICK, 2)
 
 
 def test_the_fingerprint_follows_the_events_alone(events):
     def fingerprint(rows):
-        return read_events(rows, Reading()).window.fingerprint
+        return read_window(rows, Reading())[1].window.fingerprint
 
     assert fingerprint(events.sort_by("page")) == fingerprint(events)
     assert fingerprint(pa.concat_tables([events, events[:1]])) != fingerprint(events)
@@ -166,8 +205,11 @@ def test_the_fingerprint_follows_the_events_alone(events):
         ("a.csv", b"client_id,page,timestamp", "no usable events"),
         ("a.csv", b"client_id,page,page,timestamp\n1,a,b,2024-01-01", '2 columns named "page"'),
         ("a.jsonl", b'{"client_id": 1, "page": "a", "timestamp": "2024-01-01"}\n{"cli', "JSON"),
+        ("a.json", b'[{"client_id": 1}]', "JSON array"),
+        ("a.csv", b"client_id,page,timestamp\n1.23e+18,a,2024-01-01", "lost digits"),
+        ("a.csv", b"client_id,page,timestamp\n1,a,01/03/2024\n1,a,31/02/2024", '"31/02/2024"'),
         ("a.parquet", b"PAR1 cut short", "a.parquet cannot be read"),
-        ("a.xlsx", b"PK", "names no event file"),
+        ("a.xlsx", b"PK", "may hold events"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, content, message):

@@ -156,9 +156,13 @@ def test_no_labels_and_bad_requests(tmp_path, space, store):
     with pytest.raises(InputError, match="must be a DataFrame"):
         feast.get_historical_features("select 1", refs(CLIENTS))
     (path,) = store.path.glob("data/*-clients.parquet")
-    path.write_bytes(path.read_bytes()[:-9])
-    with pytest.raises(StoreError, match="checksum"):
-        feast.get_historical_features(labels, refs(CLIENTS)).to_df()
+    with pytest.raises(InputError, match="holds numbers"):
+        feast.get_historical_features(labels.assign(event_timestamp=1.7e9), refs(CLIENTS))
+    content, vector = path.read_bytes(), vectors(space.clients(), "client_id")["a"]
+    for damaged in (content[:-9], content.replace(vector, bytes([vector[0] ^ 1]) + vector[1:])):
+        path.write_bytes(damaged)
+        with pytest.raises(StoreError, match="checksum"):
+            feast.get_historical_features(labels, refs(CLIENTS)).to_df()
 
 
 def test_a_matrix_from_any_form_of_result():

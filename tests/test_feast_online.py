@@ -200,6 +200,26 @@ def test_damaged_data_is_not_materialized(tmp_path, space, store):
     assert stored(feast)[1] == []
 
 
+def test_a_rebuilt_or_restored_store_leaves_no_old_row_online(
+    tmp_path, space, store, events, settings
+):
+    snapshot(space, 40, "ab")
+    shutil.copytree(store.path, tmp_path / "backup")
+    snapshot(space, 50, "abc")
+    open_repo(tmp_path, settings).materialize(day(0), day(50))
+    for rebuild, expected in (
+        (lambda: shutil.move(tmp_path / "backup", store.path), [1, 1, None]),
+        (
+            lambda: snapshot(store.train("app", events, until=day(30), dim=4), 40, "b"),
+            [None, 1, None],
+        ),
+    ):
+        shutil.rmtree(store.path)
+        rebuild()
+        (feast := open_repo(tmp_path, settings)).materialize(day(0), day(50))
+        assert versions(online(feast, CLIENTS, "abc")) == expected
+
+
 KILLED = """
 import os, signal, sys
 from datetime import UTC, datetime

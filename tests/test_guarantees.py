@@ -161,6 +161,14 @@ def test_partial_input_does_not_pass_for_a_window(space, events, first, last, fa
     assert space.pool(between(events, 6, 55), as_of=day(61)).clients
 
 
+def test_a_stray_old_event_does_not_make_partial_input_whole(space, events):
+    part = pa.concat_tables([events[:1], between(events, 70, 90)])
+    with pytest.raises(InputError, match="only part of the window"):
+        space.pool(part, as_of=day(90), window="40d")
+    holiday = pa.concat_tables([between(events, 0, 50), between(events, 65, 90)])
+    assert space.pool(holiday, as_of=day(60)).clients
+
+
 def test_a_refresh_looks_back_a_year_or_as_long_as_the_training(store):
     parts = [visits(section(name), 0, 600, 300, seed) for seed, name in enumerate("ab")]
     events = pa.concat_tables(parts)
@@ -174,7 +182,7 @@ def test_a_store_of_format_1_opens_whole_and_grows(tmp_path, events):
     space = store.space("app")
     stored = vectors(space.pages()), vectors(space.clients(), "client_id")
     digest = hashlib.sha256(b"".join(bits for rows in stored for bits in rows.values()))
-    assert digest.hexdigest()[:16] == "0582641e75fcb43a"
+    assert digest.hexdigest()[:16] == "734a5f0d8a3bf382"
     assert space.refresh(events, until=day(90)).version == 3
     assert space.pool(events, as_of=day(90)).clients == 40
     assert store.sql("select count(*) from snapshots")[0][0].as_py() == 2

@@ -1,18 +1,30 @@
+import json
+import sys
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from logs import SMALL, app_log, day, section, vectors, visits
+from logs import (
+    SECTIONS,
+    SMALL,
+    app_log,
+    contents,
+    day,
+    section,
+    shuffled,
+    vectors,
+    visits,
+)
 from rapidfuzz.distance import Levenshtein
 
-from stablevec import InputError
-from stablevec.events.reader import read_events
-from stablevec.options import Admission, Reading, Training
+from stablevec import GateError, InputError
+from stablevec.compute.neighbours import cosine
+from stablevec.options import Placing
 from stablevec.placement.matcher import find_candidates
-from stablevec.placement.mirror import MIRRORS, mirror_pages
-from stablevec.training.model import Model, take_census
 
 CAMPAIGN = "campaignclick-loan-month-{}-2023".format
 FAQ = "help:center:faq:{}".format
@@ -107,27 +119,85 @@ def test_new_pages_land_among_their_neighbours(grown, store):
     assert anchors[0].to_pylist() == [None, 24, 24]  # a placed page is never an anchor
 
 
-@pytest.mark.parametrize("mirror", MIRRORS)
-def test_every_mirror_learns_a_map_and_is_scored_without_a_leak(mirror):
-    parts = [visits([f"{n}:{k}" for k in range(10)], 0, 30, 150, n) for n in range(30)]
-    census = take_census(read_events(pa.concat_tables(parts), Reading()), Admission(), 5)
-    model, rng = Model(census, Training(dim=16)), np.random.default_rng(0)
-    rotation = np.linalg.qr(rng.normal(size=(16, 16)))[0]
-    turned = np.hstack([vectors @ rotation for vectors in model.vectors]).astype(np.float32)
-    anchors, pages = np.arange(20, census.size), np.arange(20)
+def test_a_missing_extra_is_named(space, events, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
+    monkeypatch.delitem(sys.modules, "stablevec.placement.neural", raising=False)
+    monkeypatch.delattr("stablevec.placement.neural", raising=False)
+    with pytest.raises(InputError, match=r"needs torch.*\[neural\]"):
+        space.refresh(events, until=day(60), preset="paper")
 
-    placed = mirror_pages(mirror, model, anchors, turned[anchors], pages)
-    assert placed.score.relative_error < 0.1
-    assert np.square(placed.embeddings - turned[pages, :16]).mean() < 0.1 * turned[:, :16].var()
-    # Noise cannot be predicted, unless a held-out answer leaks into its own evidence.
-    noise = rng.normal(size=turned[anchors].shape).astype(np.float32)
-    assert mirror_pages(mirror, model, anchors, noise, pages).score.relative_error > 0.9
+
+def test_the_papers_rule_goes_by_names_alone(store):
+    old = [shown(CAMPAIGN(month), "loans", 0, 60) for month in ("sep", "oct")]
+    lone = "campaignclick-cards-week-0{}".format
+    new = [shown(CAMPAIGN("nov"), "funds", 30, 60), shown(lone(2), "cards", 30, 60)]
+    events = app_log(*old, shown(lone(1), "cards", 0, 60), *new)
+    space = store.train("app", events, until=day(30), **SMALL)
+
+    def origins(**options):
+        run = space.refresh(events, until=day(60), dry_run=True, **options)
+        found = {row["page"]: row["origin"] for row in run.decisions.to_pylist()}
+        return found[CAMPAIGN("nov")], found[lone(2)]
+
+    assert origins() == ("mirrored", "matched")
+    assert origins(preset="paper", mirror="svd") == ("matched", "mirrored")
+    assert Placing.of({"preset": "paper"}).mirror == "gru"
+
+
+def test_a_match_may_take_its_best_candidate_alone(store):
+    months = [("jan", 0, 60), ("mar", 0, 60), ("jun", 30, 5)]
+    events = app_log(*(shown(CAMPAIGN(month), "loans", first, n) for month, first, n in months))
+    space = store.train("app", events, until=day(30), **SMALL)
+    space.refresh(events, until=day(60), match="best")
+    assert vectors(space.pages())[CAMPAIGN("jun")] == vectors(space.pages())[CAMPAIGN("jan")]
+
+
+def test_the_gate_refuses_shuffled_names_and_a_dry_run_writes_nothing(space, store, events, cli):
+    pq.write_table(shuffled(events), "shuffled.parquet")
+    pq.write_table(events, "events.parquet")
+    files = contents(store.path)
+    with pytest.raises(GateError, match="train a new space"):
+        space.refresh("shuffled.parquet")
+    refused, shown_refusal = (
+        cli("refresh", "app", "shuffled.parquet", *f) for f in ([], ["--dry-run"])
+    )
+    assert (refused.code, shown_refusal.code, "gate refuses" in refused.err) == (1, 1, True)
+    dry = cli("refresh", "app", "events.parquet", "--dry-run", "--format", "json")
+    assert (dry.code, contents(store.path)) == (0, files)
+    space.refresh(events)
+    placed = store.sql("select page, origin, confidence from placements where version = 2")
+    assert placed.to_pylist() == [
+        {k: r[k] for k in placed.column_names} for r in json.loads(dry.out)
+    ]
+
+
+def test_explain_shows_neighbours_in_both_spaces(grown):
+    found = grown.explain("funds:green")
+    assert {*found.neighbours[:6]} == {*found.frozen_neighbours[:6]} == {*section("funds")}
+
+
+def test_errors_do_not_compound_over_twelve_refreshes(store):
+    """Each month's page is seen with its section and with the last month's page."""
+    parts = [visits(section(name), 0, 390, 2000, seed) for seed, name in enumerate(SECTIONS)]
+    for month in range(1, 13):
+        pages = [f"m{month}", f"m{max(month - 1, 1)}"]
+        parts += [visits(section("cards"), 30 * month, 30 * month + 30, 60, 99, always=pages)]
+    events = pa.concat_tables(parts)
+    space = store.train("app", events, until=day(30), **SMALL)
+    assert len(space.refresh(events, every="30d")) == 12
+    stored = {page: np.frombuffer(bits, "f") for page, bits in vectors(space.pages()).items()}
+    centre = np.mean([stored[page] for page in section("cards")], axis=0)
+    cosines = [cosine(stored[f"m{month}"], centre) for month in range(1, 13)]
+    assert min(cosines) > 0.9
+    assert np.mean(cosines[-3:]) > np.mean(cosines[:3]) - 0.03
 
 
 def test_too_few_anchors_are_refused(space, events):
     renamed = events.set_column(2, "page", pc.utf8_upper(events["page"]))
-    with pytest.raises(InputError, match="Too few anchors: 0"):
+    with pytest.raises(InputError, match="Too few anchors: none"):
         space.refresh(renamed, until=day(60))
+    with pytest.raises(InputError, match="Too few anchors: the fresh model has 6"):
+        space.refresh(events.filter(pc.starts_with(events["page"], "cards")), until=day(60))
 
 
 def test_a_refresh_reports_coverage_before_and_after(space, events):

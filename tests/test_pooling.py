@@ -1,37 +1,183 @@
+import tempfile
+from collections import defaultdict
+from datetime import timedelta
+from itertools import pairwise
+from pathlib import Path
+from shutil import copytree
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from logs import day, table, vectors
+from logs import SMALL, contents, day, read, table, vectors
+from repos import offline, online, open_repo
 
-from stablevec import InputError
-from stablevec.events.reader import read_events
-from stablevec.options import Pooling, Reading
-from stablevec.pooling.clients import pool_clients
+from stablevec import InputError, Store
+from stablevec.options import Pooling
+from stablevec.pooling.clients import Terms, Visits
+from stablevec.pooling.methods import METHODS
 
-PAGES = dict(zip("abcd", np.random.default_rng(0).normal(size=(4, 5)).astype("f"), strict=True))
+RNG = np.random.default_rng(0)
+PAGES = dict(zip("abcd", RNG.normal(size=(4, 5)).astype("f"), strict=True))
+CENTRES = RNG.normal(size=(3, 5)).astype("f")
+NAMES = ("client_id", "page", "timestamp", "session_id", "dwell_seconds")
+SINCE, UNTIL = day(40), day(40) + timedelta(minutes=100)
 
 
-@given(
-    st.lists(st.tuples(st.sampled_from(["1", "01", "é"]), st.sampled_from("abcdxy"))), st.randoms()
-)
-def test_the_mean_matches_a_plain_version_in_any_order(visits, random):
-    def pool(visits):
-        events = read_events(table([(*visit, day(0)) for visit in visits]), Reading())
-        return pool_clients(events, pa.array(PAGES), np.array([*PAGES.values()]), Pooling())
+def rows_on(pages):
+    time = st.sampled_from([-3, 0, 0, 1, 3, 20, 55, 56, 98, 99.5, 100, 101])
+    time = time.map(lambda minutes: SINCE + timedelta(minutes=minutes))
+    parts = ["1", "01", "é"], pages, ["", "s", "t"], [None, None, 0.0, 7.5, 900.0]
+    client, page, session, dwell = map(st.sampled_from, parts)
+    return st.lists(st.tuples(client, page, time, session, dwell), max_size=25)
 
-    visits = [*visits, ("z", "a"), ("unknown", "x")]
-    found = pool(visits)
-    ids = sorted({client for client, page in visits if page in PAGES})
-    assert found.ids.to_pylist() == ids
+
+def plain_seconds(rows):
+    """One client's in-window rows, each with its weight."""
+    sessions = defaultdict(list)
+    for row in sorted(rows, key=lambda row: row[2]):
+        parts = sessions[row[3]]
+        idle = parts and not row[3] and row[2] - parts[-1][-1][2] >= timedelta(minutes=30)
+        parts.append([row]) if idle or not parts else parts[-1].append(row)
+    for session in (part for parts in sessions.values() for part in parts):
+        times = [row[2] for row in session]
+        gaps = {a: min((b - a).total_seconds(), 300) for a, b in pairwise(sorted({*times}))}
+        others = [gaps[time] / times.count(time) for time in times if time in gaps]
+        for row in session:
+            last = np.mean(others) if others else 30
+            gap = gaps[row[2]] / times.count(row[2]) if row[2] in gaps else last
+            seconds = gap if row[4] is None else min(row[4], (UNTIL - row[2]).total_seconds())
+            yield row[1], max(seconds, 0.001)
+
+
+def plain_vector(method, rows):
+    weighted = plain_seconds(rows) if method == "time-weighted" else [(row[1], 1) for row in rows]
+    known, weights = zip(*((PAGES[p], w) for p, w in weighted if p in PAGES), strict=True)
+    if method != "vlad":
+        return np.average(known, 0, weights)
+    sums = np.zeros(CENTRES.shape)
+    for vector in known:
+        nearest = np.linalg.norm(CENTRES - vector, axis=1).argmin()
+        sums[nearest] += vector - CENTRES[nearest]
+    return sums.ravel() / np.linalg.norm(sums)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@given(rows=rows_on("abcdx"), random=st.randoms())
+def test_every_method_matches_a_plain_version_in_any_order_and_sees_no_future(method, rows, random):
+    recipe = Pooling.of({"method": method})
+    terms = Terms.of(
+        recipe, pa.array(PAGES), np.array([*PAGES.values()]), CENTRES[: recipe.centres or 0]
+    )
+
+    def pooled(rows):
+        clients = Visits(read(table(rows, NAMES)), recipe, "30m").pool(terms, SINCE, UNTIL)
+        return clients, clients.embeddings(slice(None))
+
+    rows = [*rows, ("z", "a", SINCE, "", 1.0), ("unknown", "x", SINCE, "", None)]
+    inside = [row for row in rows if SINCE <= row[2] < UNTIL]
+    clients, embeddings = pooled(rows)
+    ids = sorted({row[0] for row in inside if row[1] in PAGES})
+    assert clients.ids.to_pylist() == ids
     for at, client in enumerate(ids):
-        own = [page for who, page in visits if who == client]
-        known = [PAGES[page] for page in own if page in PAGES]
-        np.testing.assert_allclose(found.embeddings[at], np.mean(known, axis=0), atol=1e-6)
-        assert (found.events[at], found.covered[at]) == (len(own), len(known))
-    random.shuffle(visits)
-    assert pool(visits).embeddings.tobytes() == found.embeddings.tobytes()
+        own = [row for row in inside if row[0] == client]
+        np.testing.assert_allclose(embeddings[at], plain_vector(method, own), atol=1e-6)
+        assert (clients.events[at], clients.covered[at]) == (
+            len(own),
+            sum(r[1] in PAGES for r in own),
+        )
+    random.shuffle(inside)
+    assert pooled(inside)[1].tobytes() == embeddings.tobytes()
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, events):
+    store = Store(tmp_path_factory.mktemp("trained"))
+    store.train("app", events, until=day(30), **SMALL)
+    return store.path
+
+
+@pytest.mark.parametrize("method", METHODS)
+@settings(max_examples=8)
+@given(rows=rows_on(["cards:home", "loans:form", "funds:list", "unknown"]))
+def test_a_live_list_gives_the_bits_of_the_snapshot(trained, method, rows):
+    rows = [*rows, ("z", "cards:home", SINCE, "s", 1.0), ("nobody", "unknown", SINCE, "", None)]
+    with tempfile.TemporaryDirectory() as folder:
+        space = Store(copytree(trained, Path(folder, "store"))).space("app")
+        space.pool(table(rows, NAMES), as_of=UNTIL, window="100m", method=method)
+        stored, pooler = vectors(space.clients(pooling=method), "client_id"), space.pooler(method)
+    for client in {row[0] for row in rows}:
+        _, *own = zip(*(row for row in rows if row[0] == client), strict=True)
+        live = pooler(*own, as_of=UNTIL)
+        assert (None if live is None else live.tobytes()) == stored.get(client)
+
+
+def test_a_live_list_needs_no_times_for_a_mean(grown):
+    pages = vectors(grown.pages())
+    assert grown.pooler()(["funds:green", "unknown"]).tobytes() == pages["funds:green"]
+    assert grown.pooler(version=2)(["funds:green"]) is grown.pooler()([]) is None
+    with pytest.raises(InputError, match="list of pages"):
+        grown.pooler()("cards:home")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_replay_gives_the_runs_of_one_date_at_a_time(store, events, method):
+    replayed, stepped = (store.train(name, events, until=day(30), **SMALL) for name in "ab")
+    dates = ["2024-01-31", "2024-02-29", "2024-03-31"]
+    assert [run.version for run in replayed.refresh(events, every="1mo")] == [2, 3]
+    for date in dates[1:]:
+        stepped.refresh(events, until=date)
+    options = {"method": method, "window": "20d"}
+    runs = replayed.pool(events, every="1mo", **options)
+    assert [run.window for run in runs] == [
+        stepped.pool(events, as_of=d, **options).window for d in dates
+    ]
+    assert replayed.pages() == stepped.pages()
+    assert all(replayed.clients(date, method) == stepped.clients(date, method) for date in dates)
+    assert replayed.refresh(events, every="1mo") == []
+    assert all(run.repeated for run in replayed.pool(events, every="1mo", **options))
+
+
+def test_a_replay_is_refused_whole_if_one_date_is(space, store, events):
+    space.pool(events[::2], as_of=day(50))
+    files = contents(store.path)
+    with pytest.raises(InputError, match="--replace"):
+        space.pool(events, every="10d")
+    assert contents(store.path) == files
+
+
+def test_each_pooling_is_a_view_of_its_own(tmp_path, space, store, events):
+    for options in (
+        {},
+        {"method": "time-weighted"},
+        {"method": "vlad", "centres": 3, "name": "v3"},
+    ):
+        space.pool(events, as_of=day(40), **options)
+    feast = open_repo(tmp_path)
+    feast.materialize(day(0), day(40))
+    for pooling, dim in (("mean", 8), ("time-weighted", 8), ("v3", 24)):
+        view = f"app_clients_{pooling.replace('-', '_')}"
+        (row,) = online(feast, view, ["c1"])
+        assert [row] == offline(feast, view, ["c1"], day(40))
+        stored = vectors(space.clients(pooling=pooling), "client_id")["c1"]
+        assert (len(row[0]), np.float32(row[0]).tobytes()) == (dim, stored)
+    assert store.audit().ok
+    for other in ({"name": "v3", "centres": 4}, {"method": "time-weighted", "session_gap": "1h"}):
+        with pytest.raises(InputError, match="is frozen as"):
+            space.pool(events, as_of=day(50), **other)
+
+
+def test_centres_come_from_version_1_and_are_stored_once(store, grown, events, monkeypatch):
+    early = store.train("early", events, until=day(30), **SMALL)
+    for space in (early, grown):
+        space.pool(events, as_of=day(90), method="vlad", centres=3)
+    monkeypatch.delattr("stablevec.runs.pool.fit_centres")
+    grown.pool(events, as_of=day(80), name="vlad")
+    files = store.path.glob("tables/centres/*/????????????????*")
+    one, other = (pq.read_table(file)["centre"] for file in files)
+    assert one == other
 
 
 def pool(space, as_of, clients, page="cards:home", **options):
@@ -39,16 +185,22 @@ def pool(space, as_of, clients, page="cards:home", **options):
     return space.pool(rows, as_of=day(as_of), window="1d", **options)
 
 
-def test_a_client_on_old_pages_keeps_its_bits_across_a_refresh(space, events):
+@pytest.mark.parametrize("method", METHODS)
+def test_a_client_on_old_pages_keeps_its_bits_across_a_refresh(space, events, method):
     def visit(as_of):
         pages = ["cards:home", "loans:form", "funds:list", "loans:form"]
-        space.pool(table([("c", p, day(as_of - 1)) for p in pages]), as_of=day(as_of), window="2d")
-        return space.clients(day(as_of))
+        space.pool(
+            table([("c", p, day(as_of - 1)) for p in pages]),
+            as_of=day(as_of),
+            window="2d",
+            method=method,
+        )
+        return space.clients(day(as_of), method)
 
     before = visit(40)
     space.refresh(events, until=day(60))
     assert visit(70)["version"].to_pylist() == [2]
-    assert vectors(space.clients(), "client_id") == vectors(before, "client_id")
+    assert vectors(space.clients(pooling=method), "client_id") == vectors(before, "client_id")
 
 
 def test_other_events_for_a_snapshot_need_replace(space, store):
@@ -65,7 +217,7 @@ def test_other_events_for_a_snapshot_need_replace(space, store):
 def test_replace_takes_up_a_version_that_was_backdated_since(space, events):
     space.pool(events, as_of=day(70))
     space.refresh(events, until=day(60))
-    assert space.pool(events, as_of=day(70)).version == 1
+    assert "version 2 is now effective" in str(space.pool(events, as_of=day(70)))
     assert space.pool(events, as_of=day(70), replace=True).version == 2
 
 

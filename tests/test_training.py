@@ -7,17 +7,15 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from logs import SMALL, START, day, section, table, visits
+from logs import SMALL, START, census_of, day, read, section, table, visits
 from scipy.sparse import random_array
 from scipy.special import expit, log_expit
 
 from stablevec import InputError
 from stablevec.compute.products import multiply, pull, pull_all
-from stablevec.events.reader import read_events
 from stablevec.events.sessions import make_sessions
-from stablevec.options import Admission, Reading
 from stablevec.training import skipgram
-from stablevec.training.model import TRAINERS, take_census
+from stablevec.training.model import TRAINERS
 from stablevec.training.pairs import count_pairs
 
 ROW = st.tuples(
@@ -45,8 +43,8 @@ def plain_sessions(rows, ranked):
 
 @given(st.lists(ROW, min_size=1, max_size=80), st.booleans(), st.integers(1, 6))
 def test_sessions_and_pair_counts_match_a_plain_version(rows, ranked, context):
-    events = read_events(table(rows, NAMES), Reading(order_column="rank" if ranked else ""))
-    sessions, expected = make_sessions(events), plain_sessions(rows, ranked)
+    events = read(table(rows, NAMES), order_column="rank" if ranked else "")
+    sessions, expected = make_sessions(events, "30m"), plain_sessions(rows, ranked)
     names = np.array(events.pages.to_pylist())
     found = np.split(names[sessions.page], np.flatnonzero(sessions.opens)[1:])
     assert sorted(map(list, found)) == sorted(expected)
@@ -66,8 +64,8 @@ def test_sessions_and_pair_counts_match_a_plain_version(rows, ranked, context):
 
 def test_one_long_shuffled_session_is_put_in_order():
     order = np.random.default_rng(0).permutation(5000).tolist()
-    events = read_events(table([("c", str(n), day(n / 1e4)) for n in order]), Reading())
-    pages = events.pages.take(make_sessions(events).page)
+    events = read(table([("c", str(n), day(n / 1e4)) for n in order]))
+    pages = events.pages.take(make_sessions(events, "30m").page)
     assert pages.cast(pa.int64()).to_pylist() == sorted(order)
 
 
@@ -98,7 +96,7 @@ def test_every_trainer_puts_a_section_together(store, events, trainer, dim):
 
 
 def test_fitting_lowers_the_loss_and_survives_a_wild_rate(events, monkeypatch):
-    association = take_census(read_events(events, Reading()), Admission(), 5).association
+    association = census_of(events).association
     weights, mass = association.weights.toarray(), association.mass
 
     def loss(**settings):

@@ -1,13 +1,15 @@
 """The guarantees, checked again from the files alone."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import pairwise
+from itertools import islice, pairwise, product
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from stablevec import clock
 from stablevec.errors import StoreError
@@ -19,6 +21,7 @@ from stablevec.storage.history import History, space_names
 from stablevec.storage.layout import EMPTY, Layout
 from stablevec.storage.log import Log
 from stablevec.storage.manifest import Commit, read_manifest
+from stablevec.storage.schemas import ROW_GROUP
 
 CHECKS = ("checksums", "files", "frozen", "finite", "time order", "one recipe", "min clients")
 
@@ -63,7 +66,8 @@ def audit(log: Log) -> Audit:
         _check_strays(layout, commits, listed, result)
         for space in space_names(commits):
             history = History(layout, commits, space)
-            result.problems.extend([*_check_versions(history), *_check_snapshots(history)])
+            for check in (_check_versions, _check_names, _check_snapshots):
+                result.problems.extend(dict.fromkeys(check(history)))
             advance(len(history.entries(PageRun)) + len(history.entries(Snapshot)))
     failed = {problem.check for problem in result.problems}
     result.passed.extend(check for check in CHECKS if check not in failed)
@@ -104,24 +108,25 @@ def _check_strays(layout: Layout, commits: list[Commit], listed: set[Path], resu
     for path in sorted(listed - expected):
         if path.parent == layout.scratch:
             result.notes.append(Finding("files", f"{path} belongs to no commit and is not read."))
-        elif path.name != EMPTY or (rows := _load(path)) is None or len(rows):
+        elif not _is_empty_table(path):
             detail = f"{path} belongs to no commit, but Feast and DuckDB would read it."
             result.problems.append(Finding("files", detail))
 
 
-def _load(path: Path) -> pa.Table | None:
-    """A file's rows, even if its checksum is off. Why one cannot be read is reported elsewhere."""
-    try:
-        table = parquet.read_table(path)
-        table.validate(full=True)
-    except (OSError, ValueError, pa.ArrowException):
-        return None
-    return table
+def _load(path: Path, *columns: str) -> Iterator[pa.Table]:
+    """A file's row groups, even if its checksum is off. An unreadable one fails that check."""
+    with suppress(OSError, ValueError, pa.ArrowException), pq.ParquetFile(path) as file:
+        for group in range(file.num_row_groups):
+            rows = file.read_row_group(group, columns)
+            rows.validate(full=True)
+            if rows.num_columns == len(columns):
+                yield rows
 
 
-def _rows(history: History, commit: Commit, table: str, *columns: str) -> pa.Table | None:
-    rows = _load(history.layout.data(commit.id, table)) if table in commit.files else None
-    return rows if rows is not None and set(columns) <= set(rows.column_names) else None
+def _is_empty_table(path: Path) -> bool:
+    with suppress(OSError, pa.ArrowException):
+        return path.name == EMPTY and pq.read_metadata(path).num_rows == 0
+    return False
 
 
 def _check_versions(history: History) -> Iterator[Finding]:
@@ -134,20 +139,22 @@ def _check_versions(history: History) -> Iterator[Finding]:
         if run.effective_at > commit.committed_at:
             yield Finding("time order", f"{name} takes effect after it was committed.")
         previous = run.effective_at
-        rows = _rows(history, commit, "pages", "page", "embedding", "version", "effective_at")
-        if rows is None:
-            continue
-        for page in rows["page"].to_pylist():
-            if page in added:
-                detail = f'{name} has a second vector for "{page}" of version {added[page]}.'
-                yield Finding("frozen", detail)
-            added.setdefault(page, run.version)
-        yield from _check_rows(name, rows, "effective_at", run, history.trained.training.dim)
-    for run, commit in history.entries(PageRun):
-        for table in ("placements", "pending"):
-            rows, least = _rows(history, commit, table, "clients"), run.admission.min_clients
-            if rows is not None and pc.any(pc.less(rows["clients"], least)).as_py():
-                path = history.layout.data(commit.id, table)
+        path = history.layout.data(commit.id, "pages")
+        for rows in _load(path, "page", "embedding", "version", "effective_at"):
+            for page in rows["page"].to_pylist():
+                if page in added:
+                    detail = f'{name} has a second vector for "{page}" of version {added[page]}.'
+                    yield Finding("frozen", detail)
+                added.setdefault(page, run.version)
+            yield from _check_rows(name, rows, "effective_at", run, history.dim())
+
+
+def _check_names(history: History) -> Iterator[Finding]:
+    for (run, commit), table in product(history.entries(PageRun), ("placements", "pending")):
+        path, least = history.layout.data(commit.id, table), run.admission.min_clients
+        for rows in _load(path, "clients"):
+            # A page with no clients came with outside vectors, not from the log.
+            if any(0 < clients < least for clients in rows["clients"].drop_null().to_pylist()):
                 yield Finding("min clients", f"{path} names a page with under {least} clients.")
 
 
@@ -160,10 +167,9 @@ def _check_snapshots(history: History) -> Iterator[Finding]:
         then = [each for each in history.effective(run.as_of) if each.commit.number < commit.number]
         if run.version != len(then) or run.as_of > commit.committed_at:
             yield Finding("time order", f"{name} does not use the version effective at that time.")
-        rows = _rows(history, commit, "clients", "embedding", "version", "as_of")
-        if rows is not None:
-            dim = history.trained.training.dim
-            yield from _check_rows(name, rows.slice(0, run.clients), "as_of", run, dim)
+        groups = _load(history.layout.data(commit.id, "clients"), "embedding", "version", "as_of")
+        for rows in islice(groups, -(-run.clients // ROW_GROUP)):  # the null rows follow
+            yield from _check_rows(name, rows, "as_of", run, history.dim(run.pooling))
 
 
 def _check_rows(

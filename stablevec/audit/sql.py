@@ -33,7 +33,7 @@ def run_query(layout: Layout, commits: list[Commit], query: str, params: Paramet
             try:
                 kinds = [statement.type for statement in database.extract_statements(query)]
                 if kinds != [duckdb.StatementType.SELECT]:
-                    raise InputError("The views are read-only: give one SELECT statement.")
+                    raise InputError("The views are read-only: give one SELECT (a PIVOT needs IN).")
                 return database.execute(query, params).to_arrow_table()
             except duckdb.Error as error:
                 raise InputError(_brief(error)) from None
@@ -59,4 +59,4 @@ def _literal(path: Path) -> str:
 
 
 def _brief(error: duckdb.Error) -> str:
-    return str(error).partition("\n\nLINE")[0].strip()
+    return str(error).partition("\n\nLINE")[0].expandtabs(1).strip()

@@ -2,11 +2,12 @@
 
 import os
 import sys
+from importlib.machinery import ModuleSpec
 
 import typer
 
-from stablevec.cli import reading, setup, writing
-from stablevec.errors import StablevecError
+from stablevec.cli import reading, scoring, setup, writing
+from stablevec.errors import GateError, StablevecError
 
 app = typer.Typer(
     help="Versioned vector spaces for Feast: add new pages, never move an old one.",
@@ -17,18 +18,24 @@ app = typer.Typer(
 )
 for command in (
     *(setup.demo, setup.init),
-    *(writing.train, writing.refresh, writing.pool),
+    *(writing.train, writing.import_vectors, writing.refresh, writing.pool),
     *(reading.sql, reading.audit, reading.log, reading.similar, reading.explain),
+    *(reading.export, reading.report, scoring.drift),
 ):
-    app.command()(command)
+    app.command(command.__name__.partition("_")[0])(command)
+app.add_typer(scoring.evaluate, name="evaluate")
 
 
 class _WithoutPandas:
     """Arrow imports pandas, if it can, at its first conversion: half a second for nothing."""
 
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name=name)
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name == "pandas" else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: object) -> None:
+        raise ModuleNotFoundError(name="pandas")
+
+    exec_module = create_module
 
 
 def main() -> None:
@@ -42,4 +49,4 @@ def main() -> None:
         from stablevec.cli.output import printable
 
         print("Error:", *map(printable, str(error).split("\n")), file=sys.stderr)
-        sys.exit(2)
+        sys.exit(1 if isinstance(error, GateError) else 2)

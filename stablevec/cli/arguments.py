@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Literal, TypeVar, get_args, get_origin
 
 import typer
@@ -20,9 +21,16 @@ class Format(StrEnum):
 
 SpaceName = Annotated[str, typer.Argument(metavar="SPACE", help="Name of the space.")]
 Page = Annotated[str, typer.Argument(metavar="PAGE", help="Name of the page.")]
-Files = Annotated[
-    list[str],
-    typer.Argument(metavar="FILES...", help="Parquet, CSV or JSON Lines: files, folders, globs."),
+EVENT_FORMATS = "Parquet, CSV or JSON Lines: files, folders, globs."
+VECTOR_FORMATS = "Parquet, word2vec text or .bin, GloVe text, or a Spark ML model's folder."
+Files = Annotated[list[str], typer.Argument(metavar="FILES", help=EVENT_FORMATS)]
+OptionalFiles = Annotated[list[str] | None, typer.Argument(metavar="FILES", help=EVENT_FORMATS)]
+Vectors = Annotated[
+    Path | None, typer.Option(metavar="FILE", help=f"Mirror from this model. {VECTOR_FORMATS}")
+]
+Every = Annotated[
+    str | None,
+    typer.Option(metavar="STEP", help="Replay a range of dates, such as 1mo or 7d apart."),
 ]
 StorePath = Annotated[
     str, typer.Option("--store", envvar="STABLEVEC_STORE", metavar="PATH", help="The store.")
@@ -39,7 +47,9 @@ AllowPartial = Annotated[
 
 
 def with_options(
-    *groups: type[Options], remembered: tuple[type[Options], ...] = ()
+    *groups: type[Options],
+    remembered: tuple[type[Options], ...] = (),
+    without: tuple[str, ...] = (),
 ) -> Callable[[Command], Command]:
     """Give a command's `**options` a flag for each field. One that is not given arrives as None.
 
@@ -51,6 +61,8 @@ def with_options(
         parameters = list(signature.parameters.values())[:-1]
         for group in (*groups, *remembered):
             for name, field in group.model_fields.items():
+                if name in without:
+                    continue
                 kind = field.annotation if field.annotation in (int, float) else str
                 literals = (field.annotation, *get_args(field.annotation))
                 choices = [c for t in literals if get_origin(t) is Literal for c in get_args(t)]

@@ -19,7 +19,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def print_table(table: "pa.Table", form: Format) -> None:
     shown = table.slice(0, TABLE_ROWS) if form is Format.table else table
-    batches = ([column.to_pylist() for column in batch] for batch in shown.to_batches(4096))
+    batches = (map(_values, batch.columns) for batch in shown.to_batches(4096))
     rows = (row for columns in batches for row in zip(*columns, strict=True))
     print_rows(table.column_names, rows, form)
     if len(shown) < len(table):
@@ -28,11 +28,13 @@ def print_table(table: "pa.Table", form: Format) -> None:
 
 
 def print_records(records: Sequence[dict[str, Any]], form: Format) -> None:
-    print_rows(list(records[0]), (list(record.values()) for record in records), form)
+    names = list({name: None for record in records for name in record})
+    print_rows(names, ([record.get(name) for name in names] for record in records), form)
 
 
 def print_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], form: Format) -> None:
     if form is Format.json:
+        names = [f"{name}_{at}" if name in names[:at] else name for at, name in enumerate(names)]
         print("[", end="")
         for number, row in enumerate(rows):
             print(
@@ -52,6 +54,13 @@ def print_rows(names: Sequence[str], rows: Iterable[Sequence[Any]], form: Format
 def printable(text: str) -> str:
     """Text that cannot steer the terminal."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
+def _values(column: "pa.Array") -> list[Any]:
+    try:
+        return column.to_pylist()
+    except (ValueError, OverflowError):  # times that Python cannot hold
+        return column.cast("string").to_pylist()
 
 
 def _aligned(column: Sequence[Any]) -> list[str]:
@@ -86,4 +95,7 @@ def _json(value: Any) -> str:
     def plain(other: Any) -> Any:
         return other.isoformat() if isinstance(other, date) else str(other)
 
-    return json.dumps(value, default=plain, ensure_ascii=False)
+    try:
+        return json.dumps(value, default=plain, ensure_ascii=False, allow_nan=False)
+    except ValueError:  # JSON has no NaN or infinity
+        return _json(json.loads(json.dumps(value, default=plain), parse_constant=lambda _: None))

@@ -1,5 +1,7 @@
-"""The commands that only look: sql, audit, log, similar and explain."""
+"""The commands that only look: sql, audit, log, similar, explain, export and report."""
 
+from itertools import zip_longest
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -69,7 +71,7 @@ def explain(
     facts = {
         "page": found.page,
         "status": fate if found.origin else f"pending: {found.reason}",
-        "evidence": f"{found.events:,} events from {found.clients:,} clients",
+        "evidence": found.events and f"{found.events:,} events from {found.clients:,} clients",
         "confidence": found.confidence and f"{found.confidence:.2f}",
         "mean of": ", ".join(found.sources),
         "mirror": found.origin == "mirrored" and found.run.scores.mirror,
@@ -79,7 +81,39 @@ def explain(
     for label, fact in facts.items():
         if fact:
             print(f"{label:<12}{output.printable(str(fact))}")
+    if found.frozen_neighbours:
+        print()
+        sides = {"nearest in the fresh model": found.neighbours} if found.neighbours else {}
+        sides[f"nearest in version {found.version}"] = found.frozen_neighbours
+        output.print_rows(list(sides), zip_longest(*sides.values()), form)
     if found.candidates:
         print()
         rows = zip(found.candidates, found.distances, found.similarities, strict=True)
         output.print_rows(("candidate", "name distance", "cosine"), rows, form)
+
+
+def export(
+    space: SpaceName,
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help=".parquet, or for word2vec .txt, .vec or .bin.")
+    ],
+    version: Annotated[int | None, typer.Option(help="Export this version.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Write over FILE.")] = False,
+    store: StorePath = "store",
+) -> None:
+    """Write a space's page vectors to a file."""
+    stablevec.Store(store).space(space).export(file, version, replace=replace)
+    print(file)
+
+
+def report(
+    space: SpaceName,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="By default SPACE-report.html.")
+    ] = None,
+    store: StorePath = "store",
+) -> None:
+    """Draw a space's versions and new pages as one HTML file."""
+    page, file = stablevec.Store(store).space(space).report(), out or Path(f"{space}-report.html")
+    file.write_text(page, "utf-8")
+    print(file)

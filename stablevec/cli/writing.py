@@ -1,20 +1,28 @@
-"""The commands that commit: train, refresh and pool."""
+"""The commands that commit: train, import, refresh and pool."""
 
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from stablevec.cli import output
 from stablevec.cli.arguments import (
+    VECTOR_FORMATS,
     AllowPartial,
+    Every,
     Files,
     Format,
+    OptionalFiles,
     Output,
     Since,
     SpaceName,
     StorePath,
     Until,
+    Vectors,
     with_options,
 )
+from stablevec.errors import GateError
 from stablevec.options import Admission, Placing, Pooling, Reading, Training
 
 if TYPE_CHECKING:
@@ -33,31 +41,69 @@ def train(
     **options: Any,
 ) -> None:
     """Train a new space on events: its version 1."""
-    _report(_space(store, space).train(files, since=since, until=until, **options), form)
+    _report([_space(store, space).train(files, since=since, until=until, **options)], form)
+
+
+@with_options(Admission, Reading)
+def import_vectors(
+    space: SpaceName,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help=VECTOR_FORMATS)],
+    effective_at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="When it takes effect; by default now.")
+    ] = None,
+    store: StorePath = "store",
+    form: Output = Format.table,
+    **options: Any,
+) -> None:
+    """Make a new space from another tool's vectors."""
+    _report([_space(store, space).import_vectors(file, effective_at=effective_at, **options)], form)
 
 
 @with_options(Placing, remembered=(Admission, Reading))
 def refresh(
     space: SpaceName,
-    files: Files,
+    files: OptionalFiles = None,
     since: Since = None,
     until: Until = None,
+    every: Every = None,
+    vectors: Vectors = None,
     allow_partial: AllowPartial = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Show each decision, and write nothing.")
+    ] = False,
     store: StorePath = "store",
     form: Output = Format.table,
     **options: Any,
 ) -> None:
     """Append new pages to a space, moving no old one."""
-    bounds = {"since": since, "until": until}
-    run = _space(store, space).refresh(files, allow_partial=allow_partial, **bounds, **options)
-    _report(run, form)
+    options |= {"since": since, "until": until, "every": every, "vectors": vectors}
+    opened = _space(store, space)
+    run = opened.refresh(files or None, allow_partial=allow_partial, dry_run=dry_run, **options)
+    if not dry_run or run.repeated:
+        _report(run if every else [run], form)
+        return
+    brief = ["page", "origin", "reason", "events", "confidence", "sources"]
+    output.print_table(run.decisions.select(brief) if form is Format.table else run.decisions, form)
+    print(run, file=sys.stdout if form is Format.table else sys.stderr)
+    if run.gate_failure:
+        raise GateError(run.gate_failure)
 
 
 @with_options(Pooling, remembered=(Reading,))
 def pool(
     space: SpaceName,
     files: Files,
-    as_of: Annotated[str, typer.Option(metavar="TIME", help="Use the events before this time.")],
+    as_of: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME", help="Use the events before this; with --every, the last date."
+        ),
+    ] = None,
+    every: Every = None,
+    start: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="First date of --every; by default that of version 1."),
+    ] = None,
     name: Annotated[
         str | None, typer.Option(help="Name of the pooling; by default its method.")
     ] = None,
@@ -70,11 +116,9 @@ def pool(
     **options: Any,
 ) -> None:
     """Pool each client's pages into a snapshot."""
-    opened = _space(store, space)
-    run = opened.pool(
-        files, as_of=as_of, name=name, replace=replace, allow_partial=allow_partial, **options
-    )
-    _report(run, form)
+    options |= {"as_of": as_of, "every": every, "start": start, "name": name, "replace": replace}
+    run = _space(store, space).pool(files, allow_partial=allow_partial, **options)
+    _report(run if every else [run], form)
 
 
 def _space(store: str, name: str) -> "Space":
@@ -83,10 +127,8 @@ def _space(store: str, name: str) -> "Space":
     return Space(Store(store).path, name)
 
 
-def _report(run: "PageRun | Snapshot", form: Format) -> None:
-    from stablevec.cli.output import print_records
-
+def _report(runs: "list[PageRun] | list[Snapshot]", form: Format) -> None:
     if form is Format.table:
-        print(run)
+        print(*runs or ["No date lies after the newest version, so nothing changed."], sep="\n")
     else:
-        print_records([run.figures() | {"repeated": run.repeated}], form)
+        output.print_records([run.figures() | {"repeated": run.repeated} for run in runs], form)

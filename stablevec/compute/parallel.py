@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,11 @@ def stream(
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
+
+
+def together(*jobs: Callable[[], Any], work: int) -> list[Any]:
+    """Each job's result. For little `work`, starting threads would cost more than it saves."""
+    return [job() for job in jobs] if work < BLOCK_WORK else list(stream(lambda job: job(), jobs))
 
 
 def blocks(work: Callable[[int, int], Result], offsets: np.ndarray) -> Iterator[Result]:

@@ -1,4 +1,4 @@
-"""Building a square sparse matrix from blocks of rows whose lengths are not known beforehand."""
+"""Square sparse matrices, built from blocks of rows whose lengths are not known beforehand."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Self
@@ -32,3 +32,10 @@ def stack(blocks: Iterable[Rows], into: Rows) -> csr_array:
     for entries in (into.columns, into.values):
         entries.resize(used, refcheck=False)
     return csr_array((into.values, into.columns, offsets), shape=(row, row))
+
+
+def others_only(matrix: csr_array, rows: np.ndarray) -> csr_array:
+    """Some rows of a square matrix, with zero for each page's entry with itself."""
+    part = matrix[rows]
+    part.data[part.indices == np.repeat(rows.astype(np.int32), np.diff(part.indptr))] = 0
+    return part

@@ -7,16 +7,21 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stablevec.events.hashing import fingerprint, hash_names
+from stablevec.compute import parallel
+from stablevec.events.hashing import hash_names, survey
 from stablevec.events.keys import encode_keys
 from stablevec.events.sources import Chunk, blamed_on
 from stablevec.events.times import parse_times
 from stablevec.options import Reading
 
+# The columns that may be absent, and what stands in where only some sources have one.
+ABSENT = {"session": np.empty(0, np.uint64), "order": np.empty(0, np.int64), "dwell": np.empty(0)}
+UNKNOWN = {"session": 0, "order": 0, "dwell": -1}
+
 
 @dataclass(frozen=True)
 class Batch:
-    """Complete events. `session` and `order` are empty where the source has no such column."""
+    """Complete events. The last three columns are empty where the source lacks them."""
 
     clients: pa.StringArray
     pages: pa.StringArray
@@ -25,19 +30,21 @@ class Batch:
     time: np.ndarray  # int64 microseconds
     session: np.ndarray  # uint64 hash of the id, 0 for an event without one
     order: np.ndarray  # int64
+    dwell: np.ndarray  # float64 seconds, -1 for an event without any
 
     def where(self, keep: np.ndarray) -> Self:
         if keep.all():
             return self
-        rows = {name: getattr(self, name) for name in ("time", "session", "order")}
+        rows = {name: getattr(self, name) for name in ("time", *ABSENT)}
         rows = {name: values[keep] if len(values) else values for name, values in rows.items()}
         clients, client = _used(self.clients, self.client[keep])
         pages, page = _used(self.pages, self.page[keep])
         return replace(self, clients=clients, client=client, pages=pages, page=page, **rows)
 
     def fingerprint(self) -> int:
-        clients, pages = hash_names(self.clients)[self.client], hash_names(self.pages)[self.page]
-        return int(fingerprint(clients, pages, self.session, np.require(self.time, None, "W")))
+        hashes = hash_names(self.clients), hash_names(self.pages)
+        columns = (self.client, self.page, self.session, self.dwell, self.time)
+        return int(survey(0, 2**62, *hashes, *map(np.array, columns))[2])
 
 
 def decode(chunk: Chunk, reading: Reading) -> tuple[Batch, int]:
@@ -55,24 +62,53 @@ def decode(chunk: Chunk, reading: Reading) -> tuple[Batch, int]:
     pages, page = keys("page")
     with blamed_on(where["time"]):
         times = parse_times(column["time"], reading, where["time"])
-    session, order = np.empty(0, np.uint64), np.empty(0, np.int64)
+    extras = dict(ABSENT)
     if "session" in column:
         names, codes = keys("session")
-        session = np.append(hash_names(names), np.uint64(0))[codes]
+        extras["session"] = np.append(hash_names(names), np.uint64(0))[codes]
     if "order" in column:
-        with blamed_on(where["order"]):
-            order = _order(column["order"])
-    batch = Batch(clients, pages, client, page, times.fill_null(0).to_numpy(), session, order)
-    timed = times.is_valid().to_numpy(zero_copy_only=False)
+        extras["order"] = _numbers(column["order"], pa.int64(), 2**62, where["order"])
+    if "dwell" in column:
+        seconds = _numbers(column["dwell"], pa.float64(), -1, where["dwell"])
+        extras["dwell"] = np.where(seconds >= 0, np.minimum(seconds, 1e9), -1)
+    batch = Batch(clients, pages, client, page, times.fill_null(0).to_numpy(), **extras)
+    timed = batch.time > 0  # 1970-01-01 and earlier are what systems write for "unknown"
     complete = (client >= 0) & (page >= 0) & timed
     blank = (client < 0) & (page < 0) & ~timed
     return batch.where(complete), int((~complete & ~blank).sum())
 
 
-def _order(column: pa.Array) -> np.ndarray:
-    if pa.types.is_string(column.type):
-        column = pc.if_else(pc.equal(column, ""), None, pc.utf8_trim_whitespace(column))
-    return column.cast(pa.int64()).fill_null(np.iinfo(np.int64).max).to_numpy()
+def merge(batches: list[Batch]) -> Batch:
+    def keys(names: list[pa.Array], codes: list[np.ndarray]) -> tuple[pa.Array, np.ndarray]:
+        unified = pa.chunked_array(names).dictionary_encode().combine_chunks()
+        maps = np.split(unified.indices.to_numpy(), np.cumsum([len(each) for each in names[:-1]]))
+        merged = np.empty(ends[-1], np.int32)
+        for to, code, out in zip(maps, codes, np.split(merged, ends[:-1]), strict=True):
+            to.take(code, out=out, mode="clip")
+        return unified.dictionary, merged
+
+    def rows(name: str) -> np.ndarray:
+        parts = [getattr(batch, name) for batch in batches]
+        if any(map(len, parts)):
+            sized = zip(parts, np.diff(ends, prepend=0), strict=True)
+            parts = [p if len(p) else np.full(size, UNKNOWN[name], p.dtype) for p, size in sized]
+        return np.concatenate(parts)
+
+    ends = np.cumsum([len(batch.time) for batch in batches])
+    (clients, client), (pages, page), rest = parallel.together(
+        lambda: keys([batch.clients for batch in batches], [batch.client for batch in batches]),
+        lambda: keys([batch.pages for batch in batches], [batch.page for batch in batches]),
+        lambda: {name: rows(name) for name in ("time", *ABSENT)},
+        work=ends[-1],
+    )
+    return Batch(clients, pages, client, page, **rest)
+
+
+def _numbers(column: pa.Array, kind: pa.DataType, missing: int, where: str) -> np.ndarray:
+    with blamed_on(where):
+        if pa.types.is_string(column.type):
+            column = pc.if_else(pc.equal(column, ""), None, pc.utf8_trim_whitespace(column))
+        return column.cast(kind).fill_null(missing).to_numpy()
 
 
 def _used(names: pa.StringArray, codes: np.ndarray) -> tuple[pa.StringArray, np.ndarray]:

@@ -33,13 +33,33 @@ def _hash_names(text: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def fingerprint(
-    clients: np.ndarray, pages: np.ndarray, sessions: np.ndarray, times: np.ndarray
-) -> np.uint64:
-    """The sum of one hash an event, so neither order nor the split into files matters."""
-    total = np.uint64(0)
-    for event in range(len(times)):
-        session = sessions[event] if len(sessions) else np.uint64(0)
-        state = _mix(clients[event] + np.uint64(times[event]))
-        total += _mix(_mix(state + pages[event]) + session)
-    return total
+def survey(
+    start: int,
+    stop: int,
+    client_hashes: np.ndarray,
+    page_hashes: np.ndarray,
+    client: np.ndarray,
+    page: np.ndarray,
+    session: np.ndarray,
+    dwell: np.ndarray,
+    time: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.uint64]:
+    """The count, and first and last time, of the events before, in and after `[start, stop)`.
+
+    Then the fingerprint of those in it: the sum of one hash an event, so that neither their order
+    nor their split into files matters.
+    """
+    counts, edges, total = np.zeros(3, np.int64), np.zeros((3, 2), np.int64), np.uint64(0)
+    edges[:, 0] = np.iinfo(np.int64).max
+    for event in range(len(time)):
+        side = (time[event] >= start) + (time[event] >= stop)
+        counts[side] += 1
+        edges[side, 0] = min(edges[side, 0], time[event])
+        edges[side, 1] = max(edges[side, 1], time[event])
+        if side == 1:
+            state = _mix(client_hashes[client[event]] + np.uint64(time[event]))
+            state = _mix(state + page_hashes[page[event]])
+            if len(dwell) and dwell[event] >= 0:
+                state = _mix(state + np.uint64(dwell[event] * 1e6))
+            total += _mix(state + (session[event] if len(session) else np.uint64(0)))
+    return counts, edges, total

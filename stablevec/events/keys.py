@@ -1,5 +1,7 @@
 """Client ids, page names and session ids as text, whatever type their column has."""
 
+from uuid import UUID
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,8 +13,12 @@ def encode_keys(column: pa.Array, where: str) -> tuple[pa.StringArray, np.ndarra
     """Distinct keys as text, and each row's position among them: -1 if null or empty."""
     if pa.types.is_string_view(column.type) or pa.types.is_null(column.type):
         column = column.cast(pa.string())
-    encoded = column.dictionary_encode()
+    encoded = getattr(column, "storage", column).dictionary_encode()
     names = encoded.dictionary
+    if names.type == pa.binary(16):
+        names = pa.array([str(UUID(bytes=name)) for name in names.to_pylist()], pa.string())
+    if pa.types.is_decimal(names.type):
+        names = names.cast(pa.decimal128(38, 0))
     if pa.types.is_floating(names.type):
         # pandas turns whole-number ids into floats as soon as one is missing.
         values = names.to_numpy(zero_copy_only=False)

@@ -1,35 +1,42 @@
 """Events in order, cut into sessions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from stablevec import clock
 from stablevec.compute import parallel
 from stablevec.compute.jit import kernel
-from stablevec.events.reader import Events
+from stablevec.events.batch import Batch
 
 
 @dataclass(frozen=True)
 class Sessions:
     """Each client's events together, session by session, in time order."""
 
+    offsets: np.ndarray  # where each client's events start
+    rows: np.ndarray  # each event's place in the log
     page: np.ndarray  # int32 page of each event
     opens: np.ndarray  # bool, whether the event is its session's first
     events: np.ndarray  # events of each page
     clients: np.ndarray  # distinct clients of each page
 
+    def of_clients(self, keep: np.ndarray) -> Self:
+        """For counting pairs: the events that `keep` marks, which must be whole clients'."""
+        return replace(self, page=self.page[keep], opens=self.opens[keep])
 
-def make_sessions(events: Events) -> Sessions:
+
+def make_sessions(events: Batch, session_gap: str) -> Sessions:
     offsets, rows = group_rows(events.client, len(events.clients))
-    gap = clock.span(events.reading.session_gap) // clock.TICK
+    gap = clock.span(session_gap) // clock.TICK
     page, opens = np.empty(len(rows), np.int32), np.empty(len(rows), bool)
     columns = (events.page, events.session, events.time, events.order)
     parallel.over_rows(
         lambda start, stop: _arrange(offsets[start : stop + 1], rows, *columns, gap, page, opens),
         offsets,
     )
-    return Sessions(page, opens, *_count_visits(offsets, page, len(events.pages)))
+    return Sessions(offsets, rows, page, opens, *_count_visits(offsets, page, len(events.pages)))
 
 
 @kernel
@@ -76,7 +83,7 @@ def _arrange(
             idle = keys[at, 0] == 0 and keys[at, 1] - keys[at - 1, 1] >= gap
             opens_out[first + at] = at == start or keys[at, 0] != keys[at - 1, 0] or idle
     for at in range(len(keys)):
-        page_out[first + at] = page[keys[at, 3]]
+        rows[first + at], page_out[first + at] = keys[at, 3], page[keys[at, 3]]
 
 
 @kernel

@@ -14,10 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stablevec.errors import InputError
-from stablevec.events.columns import locate_columns
+from stablevec.events.columns import Columns
 from stablevec.events.files import find_files, format_of
 from stablevec.events.text import read_csv, read_json
-from stablevec.options import Reading
 
 IN_MEMORY = "The table"
 CHUNK_ROWS = 1 << 20
@@ -33,16 +32,19 @@ class Chunk:
     size: int  # about how many of the source's bytes, for the progress bar
 
 
-def open_source(events: Any, reading: Reading) -> tuple[dict[str, int], Iterator[Chunk]]:
+def open_source(events: Any, wanted: Columns) -> tuple[dict[str, int], Iterator[Chunk]]:
     """The size in bytes of each source, and all their chunks in order."""
     if isinstance(events, str | os.PathLike):
         events = [events]
     if isinstance(events, list | tuple | set | Iterator) and not hasattr(events, "schema"):
-        files = find_files(events)
+        paths = list(events)
+        if not all(isinstance(path, str | os.PathLike) for path in paths):
+            raise InputError("A list of events must hold paths. Concatenate tables first.")
+        files = find_files(paths)
         sizes = {str(path): path.stat().st_size for path in files}
-        return sizes, (chunk for path in files for chunk in _file(path, reading))
+        return sizes, (chunk for path in files for chunk in _file(path, wanted))
     with blamed_on(IN_MEMORY):
-        table, columns = _table(events, reading)
+        table, columns = _table(events, wanted)
     slices = (table.slice(start, CHUNK_ROWS) for start in range(0, len(table), CHUNK_ROWS))
     return {IN_MEMORY: table.nbytes}, (_loaded(IN_MEMORY, columns, rows) for rows in slices)
 
@@ -67,31 +69,34 @@ def _distinct(columns: dict[str, str]) -> list[str]:
     return list(dict.fromkeys(columns.values()))
 
 
-def _table(events: Any, reading: Reading) -> tuple[pa.Table, dict[str, str]]:
+def _table(events: Any, wanted: Columns) -> tuple[pa.Table, dict[str, str]]:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(events, pandas.DataFrame):
         # Other columns may hold objects that Arrow cannot take.
         frame = events.reset_index(drop=not any(events.index.names), allow_duplicates=True)
         frame = frame.rename(columns=str)
-        columns = locate_columns(list(frame.columns), reading, IN_MEMORY)
-        return pa.Table.from_pandas(frame[_distinct(columns)], preserve_index=False), columns
+        columns = wanted.locate(list(frame.columns), IN_MEMORY)
+        frame = frame[_distinct(columns)]
+        mixed = [name for name in frame if "mixed" in pandas.api.types.infer_dtype(frame[name])]
+        frame = frame.astype(dict.fromkeys(mixed, "string"))
+        return pa.Table.from_pandas(frame, preserve_index=False), columns
     if not hasattr(events, "__arrow_c_stream__"):
         kind = type(events).__name__
         raise InputError(f"Events must be paths, an Arrow table or a DataFrame, not a {kind}.")
     table = events if isinstance(events, pa.Table) else pa.table(events)
-    columns = locate_columns(table.column_names, reading, IN_MEMORY)
+    columns = wanted.locate(table.column_names, IN_MEMORY)
     return table.select(_distinct(columns)), columns
 
 
-def _file(path: Path, reading: Reading) -> Iterator[Chunk]:
+def _file(path: Path, wanted: Columns) -> Iterator[Chunk]:
     reader = {"parquet": _parquet, "csv": _csv, "json": _json}[format_of(path) or ""]
     with blamed_on(str(path)):
-        yield from reader(path, reading)
+        yield from reader(path, wanted)
 
 
-def _parquet(path: Path, reading: Reading) -> Iterator[Chunk]:
+def _parquet(path: Path, wanted: Columns) -> Iterator[Chunk]:
     metadata = pq.read_metadata(path)
-    columns = locate_columns(metadata.schema.to_arrow_schema().names, reading, str(path))
+    columns = wanted.locate(metadata.schema.to_arrow_schema().names, str(path))
     # Parquet's own dictionaries spare decoding and hashing each name again.
     keys = [name for role, name in columns.items() if role in ("client", "page", "session")]
     keys = [name for name in keys if name in metadata.schema.names]
@@ -105,9 +110,9 @@ def _parquet(path: Path, reading: Reading) -> Iterator[Chunk]:
         yield Chunk(str(path), columns, partial(load, [group]), size)
 
 
-def _csv(path: Path, reading: Reading) -> Iterator[Chunk]:
-    return (_loaded(str(path), columns, rows) for columns, rows in read_csv(path, reading))
+def _csv(path: Path, wanted: Columns) -> Iterator[Chunk]:
+    return (_loaded(str(path), columns, rows) for columns, rows in read_csv(path, wanted))
 
 
-def _json(path: Path, reading: Reading) -> Iterator[Chunk]:
-    return (_loaded(str(path), columns, rows) for columns, rows in read_json(path, reading))
+def _json(path: Path, wanted: Columns) -> Iterator[Chunk]:
+    return (_loaded(str(path), columns, rows) for columns, rows in read_json(path, wanted))

@@ -22,11 +22,16 @@ _SPELLED = (
     r"(?::(?P<second>[0-5]\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?[ \x{202f}]*(?:(?P<half>[AP])M)?"
     r" *(?:Z|UTC|GMT)?(?:(?P<sign>[+-])(?P<hours>[01]\d):?(?P<minutes>[0-5]\d)?)?)?$"
 )
+_COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _ZONED = r"(?i):\d\d.*(Z|UTC|GMT|[+-]\d\d(:?\d\d)?)$"
 
 
 class AmbiguousDateError(InputError):
     """A date such as 03/04/2024 came without a date order."""
+
+
+class DateOrderError(InputError):
+    """A date can be read, but not in the order given."""
 
 
 def parse_times(column: pa.Array, reading: Reading, where: str) -> pa.Array:
@@ -37,7 +42,7 @@ def parse_times(column: pa.Array, reading: Reading, where: str) -> pa.Array:
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return _from_timestamps(column, reading)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return _from_epoch(column, where)
+        return _from_numbers(column, reading, where)
     text = pc.utf8_trim_whitespace(column.cast(pa.string()))
     text = pc.if_else(pc.equal(text, ""), None, text)
     for plain in (UTC_MICROS, pa.timestamp("us"), pa.int64(), pa.float64()):
@@ -57,12 +62,17 @@ def _from_timestamps(column: pa.Array, reading: Reading) -> pa.Array:
     return times.cast(pa.int64())
 
 
-def _from_epoch(column: pa.Array, where: str) -> pa.Array:
-    """From 1973 on, the size of a number tells seconds, milli-, micro- and nanoseconds apart."""
+def _from_numbers(column: pa.Array, reading: Reading, where: str) -> pa.Array:
+    """From 1980 on, a number's size tells 20240401 from seconds, and those from finer units."""
     numbers = column.fill_null(0).to_numpy()
     numbers = numbers.astype(np.int64 if numbers.dtype.kind in "iu" else np.float64)
+    for digits, form in _COMPACT.items():
+        year = numbers[numbers != 0] // 10 ** (digits - 4)
+        if numbers.dtype == np.int64 and len(year) and ((year >= 1970) & (year < 2200)).all():
+            text = pc.if_else(numbers == 0, None, column.cast(pa.string()))
+            return _from_timestamps(pc.strptime(text, form, "us"), reading)
     missing = np.isnan(numbers) | (numbers == 0)
-    unit = np.searchsorted([1e8, 1e10, 1e11, 1e13, 1e14, 1e16, 1e17, 1e19], numbers, "right")
+    unit = np.searchsorted([3e8, 1e10, 3e11, 1e13, 3e14, 1e16, 3e17, 1e19], numbers, "right")
     if (odd := (unit % 2 == 0) & ~missing).any():
         raise InputError(
             f"{where} holds {numbers[odd][0]}, which is no time in seconds, milli-, micro- or "
@@ -99,30 +109,39 @@ def _from_spelled(text: pa.Array, reading: Reading, where: str) -> pa.Array:
 
 
 def _day(spelled: str, order: str | None, where: str) -> date:
-    days = {day for each in ([order] if order else DATE_ORDERS) if (day := _read(spelled, each))}
-    if len(days) > 1:
-        raise AmbiguousDateError(
-            f'{where} holds "{spelled}", which could be {" or ".join(map(str, sorted(days)))}. '
-            "Say which with --date-order dmy, mdy or ymd."
-        )
+    if re.search("[A-Za-z]{3}", spelled):
+        readings = dict.fromkeys(DATE_ORDERS, _with_month_name(spelled, order == "ymd"))
+    else:
+        readings = {each: _numeric(spelled, each) for each in DATE_ORDERS}
+    days = sorted({day for day in readings.values() if day})
     if not days:
         raise _not_a_time(where, spelled)
-    return days.pop()
+    if not order and len(days) > 1:
+        raise AmbiguousDateError(
+            f'{where} holds "{spelled}", which could be {" or ".join(map(str, days))}. '
+            "Say which with --date-order dmy, mdy or ymd."
+        )
+    if day := readings[order] if order else days[0]:
+        return day
+    raise DateOrderError(f'{where} holds "{spelled}", which is no date in --date-order {order}.')
 
 
-def _read(spelled: str, order: str) -> date | None:
-    """The date, or None if `spelled` is not a whole date in that order."""
-    with suppress(ValueError, OverflowError):
-        if found := re.fullmatch(r"(\d{4}|\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d?)\.?", spelled):
-            order = "ymd" if len(found[1]) == 4 else order
-            part = dict(zip(order, found.groups(), strict=True))
-            year = "%Y" if len(part["y"]) == 4 else "%y"
+def _numeric(spelled: str, order: str) -> date | None:
+    if found := re.fullmatch(r"(\d{4}|\d\d?)[-/.] ?(\d\d?)[-/.] ?(\d{4}|\d\d?)\.?", spelled):
+        part = dict(zip("ymd" if len(found[1]) == 4 else order, found.groups(), strict=True))
+        year = "%Y" if len(part["y"]) == 4 else "%y"
+        with suppress(ValueError):
             return datetime.strptime("{y} {m} {d}".format(**part), f"{year} %m %d").date()
-        if re.search("[A-Za-z]{3}", spelled) and ":" not in spelled:
-            # dateutil fills what is missing from its default, which two defaults expose.
-            defaults = (datetime(2001, 1, 1), datetime(2002, 3, 3))
-            one, other = (parser.parse(spelled, default=default) for default in defaults)
-            return one.date() if one == other else None
+    return None
+
+
+def _with_month_name(spelled: str, year_first: bool) -> date | None:
+    """dateutil fills in from its default, so two defaults expose a missing part, or a clock."""
+    with suppress(ValueError, OverflowError):
+        defaults = (datetime(2001, 1, 1, 1), datetime(2002, 3, 3, 3))
+        one, other = (parser.parse(spelled, default=d, yearfirst=year_first) for d in defaults)
+        if one.date() == other.date() and one.hour != other.hour:
+            return one.date()
     return None
 
 

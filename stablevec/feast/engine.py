@@ -24,6 +24,7 @@ from stablevec.feast import sqlite
 from stablevec.feast.encoding import Encoded, encode, entity_key
 from stablevec.feast.state import Block, files_in_effect, online_state
 from stablevec.feast.views import Served
+from stablevec.lineage import Run
 from stablevec.progress import progress
 
 
@@ -45,7 +46,9 @@ class StablevecEngine(LocalComputeEngine):
             end = max(make_tzaware(time) for time in (task.end_time, earlier) if time)
             return Served.by(view, self.repo_config), min(end, clock.now())
 
-        with _one_at_a_time(Served.by(view, self.repo_config).history.layout.root):
+        history = Served.by(view, self.repo_config).history
+        with _one_at_a_time(history.layout.root):
+            self._clear_if_replaced(registry, view)
             written = None
             # A run that finished just before this one may record its later end only now.
             while written != files_in_effect(*(state := target())):
@@ -53,6 +56,22 @@ class StablevecEngine(LocalComputeEngine):
                 written = files_in_effect(*state)
         job_id = f"{view.name}-{task.start_time}-{task.end_time}"
         return LocalMaterializationJob(job_id, MaterializationJobStatus.SUCCEEDED)
+
+    def _clear_if_replaced(self, registry: Any, view: FeatureView) -> None:
+        """A store that was rebuilt, or restored from a backup, cannot name the rows to take back.
+
+        So the registry keeps the last commit served, and the view starts empty if that is gone.
+        """
+        config, key = self.repo_config, f"stablevec.{view.name}"
+        commits = [commit.id for _, commit in Served.by(view, config).history.entries(Run)]
+        if not hasattr(registry, "set_project_metadata"):  # a remote registry
+            return
+        last = registry.get_project_metadata(config.project, key)
+        if last and last not in commits:
+            self.online_store.update(config, [view], [], [], [], partial=True)
+            self.online_store.update(config, [], [view], [], [], partial=True)
+        if last != commits[-1]:
+            registry.set_project_metadata(config.project, key, commits[-1])
 
     def _blocks(self, view: FeatureView, served: Served, moment: datetime) -> Iterator[Encoded]:
         details = [field.name for field in view.features if field.name != "embedding"]

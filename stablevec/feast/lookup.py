@@ -46,7 +46,7 @@ def look_up(
     details = [name for name in features if name != "embedding"]
 
     def match(search: _Search) -> _Match:
-        stored = search.file.rows(search.group, [search.file.key, *details])
+        stored = search.file.rows(search.group, [search.file.key, "checksum", *details])
         rows = pc.index_in(names.take(codes[search.labels]), stored[search.file.key])
         found = search.labels[rows.is_valid().to_numpy(zero_copy_only=False)]
         rows = rows.drop_null()
@@ -128,9 +128,12 @@ def _gather(matches: list[_Match], present: np.ndarray) -> np.ndarray:
     def copy(match: _Match) -> None:
         file, group, labels = match.search
         stored = file.embeddings(group).view(row_type).ravel()
+        expected = match.details["checksum"].to_numpy()
         for start in range(0, len(labels), 256):  # few enough to stay in cache on their way
             rows = slice(start, start + 256)
-            targets[place[labels[rows]]] = stored.take(match.rows[rows])
+            taken = stored.take(match.rows[rows])
+            file.check(taken.view(np.float32).reshape(-1, dim), expected[rows])
+            targets[place[labels[rows]]] = taken
 
     list(parallel.stream(copy, matches))
     return vectors

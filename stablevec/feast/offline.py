@@ -55,6 +55,8 @@ class StablevecOfflineStore(DuckDBOfflineStore):
         time = offline_utils.infer_event_timestamp_from_entity_df(dict(entity_df.dtypes))
         keys = {key for view in feature_views for key in _join_keys(view)}
         offline_utils.assert_expected_columns_in_entity_df(dict(entity_df.dtypes), keys, time)
+        if pd.api.types.is_numeric_dtype(entity_df[time]) and len(entity_df):
+            raise InputError(f'"{time}" holds numbers. Convert them with pandas.to_datetime.')
         labels = entity_df.assign(**{time: pd.to_datetime(entity_df[time], utc=True)})
         request = Request(
             config=config,

@@ -48,12 +48,13 @@ def online_state(
     yield from absent
     for file in current:
         for group in file.groups:
-            rows = file.rows(group, [file.key, "written_at", *details])
+            rows = file.rows(group, [file.key, "written_at", "checksum", *details])
             keys, written_at = rows[file.key].combine_chunks(), rows["written_at"][0].as_py()
             if ttl and moment - file.time > ttl:
                 yield Block(keys, file.time, written_at)
             else:
-                yield Block(keys, file.time, written_at, rows, file.embeddings(group))
+                file.check(embeddings := file.embeddings(group), rows["checksum"].to_numpy())
+                yield Block(keys, file.time, written_at, rows, embeddings)
 
 
 def _absent(served: Served, current: list[VectorFile], moment: datetime) -> Iterator[Block]:

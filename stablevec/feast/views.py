@@ -18,7 +18,7 @@ from stablevec.storage.layout import view_name
 from stablevec.storage.log import Log
 from stablevec.storage.vectors import VectorFile
 
-# A DataSource class of our own would break feature servers without the plugin, so tags mark ours.
+# Classes of our own would break feature servers without the plugin, so tags mark our views.
 STORE, SPACE, POOLING = "stablevec.store", "stablevec.space", "stablevec.pooling"
 KEY_TYPES = (ValueType.STRING, ValueType.INT64, ValueType.INT32)
 
@@ -68,7 +68,7 @@ def _view(
     else:
         table, key, time = "pages", "page", "effective_at"
         details, description = [Field(name="origin", dtype=String)], f"Pages in {history.space}"
-    name, dim = view_name(history.space, pooling), history.trained.training.dim
+    name, dim = view_name(history.space, pooling), history.dim(pooling)
     source = FileSource(
         name=name,
         path=str(history.layout.folder(table, history.space, pooling)),
@@ -76,7 +76,6 @@ def _view(
         timestamp_field=time,
         created_timestamp_column="written_at",
         field_mapping={} if entity.join_key == key else {key: entity.join_key},
-        tags={STORE: location, SPACE: history.space, POOLING: pooling},
     )
     schema = [
         Field(name=entity.join_key, dtype=from_value_type(entity.value_type)),
@@ -85,7 +84,13 @@ def _view(
         *details,
     ]
     return FeatureView(
-        name=name, entities=[entity], schema=schema, source=source, ttl=ttl, description=description
+        name=name,
+        entities=[entity],
+        schema=schema,
+        source=source,
+        ttl=ttl,
+        description=description,
+        tags={STORE: location, SPACE: history.space, POOLING: pooling},
     )
 
 
@@ -98,14 +103,12 @@ class Served:
 
     @staticmethod
     def is_ours(view: object) -> bool:
-        """A user's view that transforms our source is the user's."""
-        source = view.batch_source if type(view) is FeatureView else None
-        return source is not None and STORE in source.tags
+        """By the view's tags, not its source's: a user may build a view on our source."""
+        return type(view) is FeatureView and STORE in view.tags
 
     @classmethod
     def by(cls, view: FeatureView, config: RepoConfig, known_at: datetime | None = None) -> Self:
-        assert view.batch_source is not None
-        tags = view.batch_source.tags
+        tags = view.tags
         log = Log(Path(config.repo_path or "", tags[STORE]).absolute()).existing()
         rules.check_exists(log.history(tags[SPACE]))
         return cls(log.history(tags[SPACE], known_at), tags[POOLING])

@@ -2,58 +2,95 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from stablevec.compute import parallel
-from stablevec.errors import InputError
+from stablevec.compute.neighbours import cosine
+from stablevec.errors import InputError, needs_extra
 from stablevec.lineage import MirrorScore
 from stablevec.placement import ridge
-from stablevec.placement.matcher import unit
-from stablevec.training.model import Model
-
-# (model, anchor rows, their frozen embeddings and context vectors, rows to place) to embeddings
-Mirror = Callable[[Model, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-MIRRORS: dict[str, Mirror] = {"ridge": ridge.mirror}
+from stablevec.placement.linear import Ridge, procrustes
+from stablevec.placement.task import Task
+from stablevec.progress import progress
 
 MIN_ANCHORS = 10
-MAX_HELD_OUT = 1000
+HELD_OUT = range(50, 1000)  # a fifth of the anchors is hidden; with few, several fifths in turn
+
+
+def _svd(task: Task) -> np.ndarray:
+    fresh = task.model.vectors[0]
+    return procrustes(fresh[task.anchors], task.embeddings, fresh[task.pages])
+
+
+def _network(body: str, task: Task) -> np.ndarray:
+    with needs_extra("neural", f"The {body} mirror"):
+        from stablevec.placement import neural
+    return neural.mirror(body, task)
+
+
+MIRRORS: dict[str, Callable[[Task], np.ndarray]] = {
+    "ridge": ridge.mirror,
+    "svd": _svd,
+    **{body: partial(_network, body) for body in ("dense", "resnet", "attention", "gru")},
+}
 
 
 @dataclass(frozen=True)
 class Mirrored:
-    embeddings: np.ndarray
-    confidence: np.ndarray  # the cosine that held-out anchors with as many events reached
+    embeddings: np.ndarray  # of the task's pages
+    confidence: np.ndarray  # the cosine to the true vector that each can expect
+    held_out: np.ndarray  # where the task's first anchors were placed, each without its answer
     score: MirrorScore
 
 
-def mirror_pages(
-    name: str, model: Model, anchors: np.ndarray, frozen: np.ndarray, pages: np.ndarray
-) -> Mirrored:
-    """Place `pages`, and score the method by hiding a fifth of the anchors as if they were new."""
-    if len(anchors) < MIN_ANCHORS:
+def mirror_pages(task: Task) -> Mirrored:
+    """Place the pages, and score the method by placing some anchors as if they were new."""
+    count = len(task.anchors)
+    if count < MIN_ANCHORS:
         raise InputError(
-            f"Too few anchors: {len(anchors)} of the space's trained pages have enough events in "
-            f"this window, and the mirror needs {MIN_ANCHORS}. Check --page-column, widen the "
-            "window with --since, or train a new space."
+            f"Too few anchors: the fresh model has {count} of the space's first pages, and the "
+            f"mirror needs {MIN_ANCHORS}. Check --page-column, widen the window with --since, "
+            "or train a new space."
         )
-    order = np.random.default_rng(model.training.seed).permutation(len(anchors))
-    anchors, frozen = anchors[order], frozen[order]
-    held = min(len(anchors) // 5, MAX_HELD_OUT)
-    fits = [(anchors, frozen, pages), (anchors[held:], frozen[held:], anchors[:held])]
-    model.vectors  # noqa: B018 - trained once, before the threads ask for it
-    embeddings, guessed = parallel.stream(lambda fit: MIRRORS[name](model, *fit), fits)
+    fold = min(count // 5, HELD_OUT.stop)
+    hidden = np.arange(fold * min(-(-HELD_OUT.start // fold), 5))
+    tasks = [task.hiding(rows) for rows in hidden.reshape(-1, fold)]
+    fresh = task.model.vectors[0]  # trained here, before the threads ask for it
+    with progress("Mirroring", len(tasks) + 1) as advance:
+        results = []
+        for placed in parallel.stream(
+            MIRRORS[task.placing.mirror], tasks + [task][: len(task.pages)]
+        ):
+            results.append(placed)
+            advance(1)
+    placed = np.vstack(results)
+    held_out, truth = placed[: len(hidden)], task.embeddings[hidden]
+    cosines = cosine(held_out, truth)
 
-    known = frozen[:, : guessed.shape[1]].astype(np.float64)
-    mse = np.square(guessed - known[:held]).mean()
-    cosines = np.vecdot(unit(guessed), unit(known[:held]))
+    # A vector deserves trust if its page has many events, is far from the mean, and lies where
+    # a plain rotation would put it too.
+    rows, mean = np.append(task.anchors[hidden], task.pages), task.embeddings.mean(0)
+    known = task.hiding(hidden[:fold])
+    rotated = procrustes(fresh[known.anchors], known.embeddings, fresh[rows])
+    lengths = np.linalg.norm([placed, placed - mean], axis=2) + 1e-9
+    signs = [np.log1p(task.model.census.events[rows]), *np.log(lengths), cosine(placed, rotated)]
+    evidence = np.column_stack(signs)
+    expected = Ridge.fit(evidence[: len(hidden)], cosines[:, None])
+    confidence = expected(evidence[len(hidden) :])[:, 0].clip(cosines.min(), cosines.max())
+
+    mse = np.square(held_out - truth).mean(dtype=np.float64)
     score = MirrorScore(
-        anchors=len(anchors),
-        held_out=held,
+        anchors=count,
+        held_out=len(hidden),
         mse=mse,
-        relative_error=mse / max(np.square(known[held:].mean(0) - known[:held]).mean(), 1e-30),
+        relative_error=mse / max(np.square(truth - mean).mean(dtype=np.float64), 1e-30),
         cosine=cosines.mean(),
+        confidence_rank=_spearman(cosines - expected.misses[:, 0], cosines),
     )
-    size = np.log(model.census.events)[:, None]
-    confidence = ridge.fit_ridge(size[anchors[:held]], cosines[:, None])(size[pages])[:, 0]
-    return Mirrored(embeddings, confidence.clip(cosines.min(), cosines.max()), score)
+    return Mirrored(placed[len(hidden) :], confidence, held_out, score)
+
+
+def _spearman(one: np.ndarray, other: np.ndarray) -> float:
+    return np.corrcoef(one.argsort().argsort(), other.argsort().argsort())[0, 1]

@@ -1,162 +1,103 @@
-"""The decision for each page that a space has not seen: trained, matched, mirrored or pending."""
+"""The decision for each page that a space has not seen."""
 
 from collections import Counter
-from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
+from stablevec import clock
+from stablevec.compute.neighbours import nearest
 from stablevec.errors import InputError
 from stablevec.lineage import MirrorScore, PageScores
 from stablevec.options import Placing
-from stablevec.placement.matcher import Candidates, coherence, find_candidates, unit
-from stablevec.placement.mirror import mirror_pages
+from stablevec.placement.decisions import Decision, Frozen, Placement
+from stablevec.placement.matcher import find_candidates, match
+from stablevec.placement.mirror import MIN_ANCHORS, mirror_pages
+from stablevec.placement.task import Task
 from stablevec.progress import progress
 from stablevec.training.model import Census, Model
 
-
-@dataclass(frozen=True)
-class Frozen:
-    """A space's pages. The trained ones, which alone have context vectors, come first."""
-
-    pages: pa.StringArray
-    embeddings: np.ndarray
-    contexts: np.ndarray
-    sources: dict[str, list[str]]  # for a matched page, the pages whose mean it is
-
-    @cached_property
-    def names(self) -> list[str]:
-        return self.pages.to_pylist()
-
-    @cached_property
-    def rows(self) -> dict[str, int]:
-        return {name: row for row, name in enumerate(self.names)}
+NEIGHBOURS = 10
 
 
-@dataclass(frozen=True)
-class Decision:
-    """One page's fate and the evidence for it. A page has an origin or a reason to wait."""
-
-    page: str
-    events: int
-    clients: int
-    origin: str | None = None
-    reason: str | None = None
-    embedding: np.ndarray | None = None
-    confidence: float | None = None
-    candidates: list[str] = field(default_factory=list)
-    distances: list[float] = field(default_factory=list)
-    similarities: list[float] = field(default_factory=list)
-    sources: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Placement:
-    placed: list[Decision]
-    pending: list[Decision]
-    scores: PageScores
-
-
-def place_trained(model: Model) -> Placement:
-    """The first version: the vocabulary takes the model's own vectors."""
+def place_first(model: Model) -> Placement:
+    """Version 1: the vocabulary takes the model's own vectors."""
     census = model.census
-    if census.size < 2:
+    if model.given is None and census.size < 2:
         raise InputError(
             f"Nothing to train on: of {len(census.pages):,} pages, {census.named.sum():,} have "
             f"enough clients, {census.frequent.sum():,} have enough events, and none with both "
-            "shares a session with another. Bring more events, or lower --min-count."
+            "shares a session with another. Bring more, or lower --min-count or --min-clients."
         )
-    rows = np.flatnonzero(census.named)
-    decisions = _waiting(census, rows)
-    for row, embedding in enumerate(model.vectors[0]):
-        decisions[row] = replace(decisions[row], origin="trained", reason=None, embedding=embedding)
+    decisions = _waiting(model, np.flatnonzero(census.named))
+    for decision, embedding in zip(decisions, model.vectors[0], strict=False):
+        decision.place("trained" if model.given is None else "imported", embedding)
     return _sum_up(census, np.zeros(len(census.pages), bool), decisions, None)
 
 
 def place_new(model: Model, frozen: Frozen, placing: Placing) -> Placement:
     """A refresh: each new page is matched by name, else mirrored, else left pending."""
     census = model.census
-    frozen_row = pc.index_in(census.pages, frozen.pages).fill_null(-1).to_numpy()
-    known = frozen_row >= 0
+    known = pc.is_in(census.pages, frozen.pages).to_numpy(zero_copy_only=False)
     rows = np.flatnonzero(census.named & ~known)
-    decisions = _waiting(census, rows)
-
-    score, fresh = None, rows[rows < census.size]
-    if len(fresh):
-        # Placed pages are no anchors, so that errors do not compound over refreshes.
-        anchors = np.flatnonzero((known & (frozen_row < len(frozen.contexts)))[: census.size])
-        targets = [vectors[frozen_row[anchors]] for vectors in (frozen.embeddings, frozen.contexts)]
-        mirrored = mirror_pages(placing.mirror, model, anchors, np.hstack(targets), fresh)
-        score = mirrored.score
-        for at in np.flatnonzero(_linked(census, fresh)):
-            decisions[at] = replace(
-                decisions[at],
-                origin="mirrored",
-                reason=None,
-                embedding=mirrored.embeddings[at],
-                confidence=float(mirrored.confidence[at]),
-            )
+    decisions, score = _waiting(model, rows), None
+    if not known.any():
+        raise InputError(
+            f"Too few anchors: none of these {len(known):,} pages is in the space. "
+            "Check --page-column, or train a new space."
+        )
+    task = mirror_task(model, frozen, rows[rows < census.size], placing)
+    if len(task.pages):
+        mirrored, fresh = mirror_pages(task), model.vectors[0]
+        near, _ = nearest(fresh[task.pages], fresh, NEIGHBOURS, own=task.pages)
+        names, score = census.pages[: census.size].to_pylist(), mirrored.score
+        for at in np.flatnonzero(_linked(model, task.pages)):
+            decisions[at].place("mirrored", mirrored.embeddings[at], float(mirrored.confidence[at]))
+            decisions[at].neighbours = [names[row] for row in near[at]]
     with progress("Matching names"):
         found = find_candidates([new.page for new in decisions], frozen.names, placing.max_distance)
-        decisions = [
-            _match(decision, candidates, frozen, placing.min_similarity)
-            for decision, candidates in zip(decisions, found, strict=True)
-        ]
+        for decision, candidates in zip(decisions, found, strict=True):
+            match(decision, candidates, frozen, placing)
+    if not score and len(task.anchors) >= MIN_ANCHORS and any(new.origin for new in decisions):
+        score = mirror_pages(task).score  # for the gate: names alone are no reason to trust a log
     return _sum_up(census, known, decisions, score)
 
 
-def _waiting(census: Census, rows: np.ndarray) -> list[Decision]:
+def mirror_task(model: Model, frozen: Frozen, pages: np.ndarray, placing: Placing) -> Task:
+    """Only the pages of version 1 are anchors, so that errors do not compound over refreshes."""
+    first = frozen.pages[: len(frozen.contexts)]
+    rows = pc.index_in(model.census.pages[: model.census.size], first).fill_null(-1).to_numpy()
+    anchors = np.random.default_rng(model.training.seed).permutation(np.flatnonzero(rows >= 0))
+    rows = rows[anchors]
+    return Task(model, anchors, frozen.embeddings[rows], frozen.contexts[rows], pages, placing)
+
+
+def _waiting(model: Model, rows: np.ndarray) -> list[Decision]:
     """The pages at `rows`, each with the reason that holds if nothing places it."""
-    reasons = np.where(census.frequent[rows], "no known neighbours", "too few events").tolist()
-    counts = zip(census.events[rows].tolist(), census.clients[rows].tolist(), strict=True)
-    names = census.pages.take(rows).to_pylist()
-    return [
-        Decision(name, events, clients, reason=reason)
-        for name, (events, clients), reason in zip(names, counts, reasons, strict=True)
-    ]
+    census = model.census
+
+    def waiting(row: int, name: str) -> Decision:
+        reason = "no known neighbours" if census.frequent[row] else "too few events"
+        reason = reason if model.given is None else "not in the given vectors"
+        if not census.association:
+            return Decision(row, name, None, None, None, reason)
+        events, clients = int(census.events[row]), int(census.clients[row])
+        first_seen = clock.from_micros(census.first_seen[row]) if events else None
+        return Decision(row, name, events, clients, first_seen, reason)
+
+    return list(map(waiting, rows.tolist(), census.pages.take(rows).to_pylist()))
 
 
-def _linked(census: Census, new: np.ndarray) -> np.ndarray:
+def _linked(model: Model, new: np.ndarray) -> np.ndarray:
     """Whether a chain of shared sessions leads from each new page to a known one."""
-    neighbours = census.association.weights[new]
-    reached = np.ones(census.size, np.float32)
+    if model.given is not None or not model.census.association:
+        return np.ones(len(new), bool)
+    neighbours = model.census.association.weights[new]
+    reached = np.ones(model.census.size, np.float32)
     reached[new] = 0
     while ((linked := neighbours @ reached > 0) != reached[new]).any():
         reached[new] = linked
     return linked
-
-
-def _match(decision: Decision, found: Candidates, frozen: Frozen, threshold: float) -> Decision:
-    """Give the page the mean of its namesakes if they, and its mirrored vector if any, agree."""
-    if not len(found.rows):
-        return decision
-    candidates = [frozen.names[row] for row in found.rows]
-    # A matched page counts as its sources: two copies of one vector would confirm each other.
-    sources = sorted({page for name in candidates for page in frozen.sources.get(name, [name])})
-    vectors = frozen.embeddings[[frozen.rows[page] for page in sources]]
-    mean = vectors.mean(0, np.float64).astype(np.float32)
-    agreements = [coherence(vectors)] if len(sources) > 1 else []
-    if decision.embedding is not None:
-        agreements.append(float(unit(decision.embedding) @ unit(mean)))
-    compared = mean if decision.embedding is None else decision.embedding
-    decision = replace(
-        decision,
-        candidates=candidates,
-        distances=found.distances.tolist(),
-        similarities=(unit(frozen.embeddings[found.rows]) @ unit(compared)).tolist(),
-    )
-    if not agreements or min(agreements) <= threshold:
-        return decision
-    return replace(
-        decision,
-        origin="matched",
-        reason=None,
-        embedding=mean,
-        confidence=min(agreements),
-        sources=sources,
-    )
 
 
 def _sum_up(
@@ -165,12 +106,13 @@ def _sum_up(
     placed = [decision for decision in decisions if decision.origin]
     pending = [decision for decision in decisions if not decision.origin]
     covered, total = census.events[known].sum(), census.events.sum()
+    gained = sum(decision.events or 0 for decision in placed)
     scores = PageScores(
         **Counter(str(decision.origin) for decision in placed),
         pending=len(pending),
-        unnamed=(~census.named & ~known).sum(),
-        coverage_before=covered / total,
-        coverage_after=(covered + sum(decision.events for decision in placed)) / total,
+        unnamed=(~census.named & ~known & (census.events > 0)).sum(),
+        coverage_before=covered / total if total else None,
+        coverage_after=(covered + gained) / total if total else None,
         mirror=score,
     )
     return Placement(placed, pending, scores)

@@ -1,65 +1,108 @@
 """The default mirror: ridge regression on all the evidence about a page.
 
-A page's fresh vectors say where it is in the fresh model. Its neighbours' frozen vectors say
-where that is in the frozen space, and how far a plain linear map would miss it around there.
+A linear map of the page's fresh vectors gives a first guess. Each other kind of evidence proposes
+a correction to it, and the anchors show how far to trust each.
 """
 
-from collections.abc import Callable
+import re
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from stablevec.compute.neighbours import nearest
 from stablevec.compute.products import multiply
-from stablevec.training.model import Model
+from stablevec.compute.sparse import others_only
+from stablevec.placement.linear import Ridge
+from stablevec.placement.task import Task
+from stablevec.training import skipgram
 
-MAX_EXAMPLES = 4000  # ample for a few hundred features; more only costs time
-PENALTIES = np.logspace(-4, 1, 11)
+MAX_EXAMPLES = 1000  # anchors whose evidence is gathered; all anchors serve as evidence
+LOOKALIKES = 32
+TEMPERATURE = 0.07
 
 
-def mirror(model: Model, anchors: np.ndarray, frozen: np.ndarray, pages: np.ndarray) -> np.ndarray:
-    """Frozen-space embeddings of `pages`.
+def mirror(task: Task) -> np.ndarray:
+    census, dim = task.model.census, task.embeddings.shape[1]
+    fresh, frozen = np.hstack(task.model.vectors), np.hstack([task.embeddings, task.contexts])
+    examples = len(task.anchors[:MAX_EXAMPLES])
+    rows = np.append(task.anchors[:examples], task.pages)
 
-    `anchors` (in random order) and `pages` are rows of the model. `frozen` has a row for each
-    anchor: its embedding, then its context vector.
+    # An anchor's frozen vector is the answer, so no evidence about it may come from that.
+    linear = Ridge.fit(fresh[task.anchors], frozen)
+    guess = linear(fresh[rows], without_own=examples)
+    located = linear(fresh)  # a neighbour that is new itself stands at its guess
+    located[task.anchors] = frozen
+    both = np.hstack([located, fresh])
+
+    def consult(weights: csr_array, prior: float) -> list[np.ndarray]:
+        """How the map misses these pages, and where they lie; damped if they weigh little."""
+        total = weights.sum(1).astype(np.float32)[:, None]
+        places, inputs = np.hsplit(multiply(weights, both) / (total + 1e-30), [frozen.shape[1]])
+        share = total / (total + prior)
+        return [share * (places - linear(inputs, without_own=examples)), share * (places - guess)]
+
+    corrections = consult(_lookalikes(fresh, task.anchors, rows), 1e-4)
+    corrections += consult(_namesakes(census.pages[: census.size].to_pylist(), task, rows), 0.05)
+    if census.association:
+        neighbours = others_only(census.association.ppmi, rows)
+        sharpness, trust = neighbours.data, (census.events[: census.size] / 30) ** 0.3
+        for power in (5, 2):
+            neighbours.data = sharpness**power * trust.astype(np.float32)[neighbours.indices]
+            corrections += consult(neighbours, 1e-6)
+    if census.association and task.contexts.shape[1]:
+        start = guess + 0.7 * corrections[-2]
+        corrections += [skipgram.refit(census.association, located, rows, start) - guess]
+
+    parts = [guess - frozen.mean(0), *corrections]
+    parts = [half for part in parts for half in np.hsplit(part, part.shape[1] // dim)]
+    size = np.log1p(census.events[rows]).astype(np.float32)[:, None]
+    wanted = task.embeddings[:examples] - guess[:examples, :dim]
+    return guess[examples:, :dim] + _blend(parts, size, wanted)[examples:]
+
+
+def _blend(parts: list[np.ndarray], size: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The sum of `parts` that best gives the first rows, each weighted by a line in `size`.
+
+    Every coordinate of every example informs the same few weights, so a few anchors are enough.
     """
-    fresh = np.hstack(model.vectors)
-    examples = anchors[:MAX_EXAMPLES]
-    targets = frozen[: len(examples)]
-    # A neighbour that is new itself stands where the linear map puts it.
-    located = fit_ridge(fresh[examples], targets)(fresh)
-    missed = np.zeros_like(located)
-    missed[anchors] = frozen - located[anchors]
+    known = slice(len(wanted))
+    size = (size - size[known].mean()) / max(size[known].std(), 0.5)
+    size = size.clip(size[known].min(), size[known].max())
+    parts = [part - part[known].mean(0) for part in parts]
+    design = np.stack([part[known] * by for part in parts for by in (1, size[known])], -1)
+    design = design.reshape(wanted.size, -1).astype(np.float64)
+    gram = design.T @ design
+    gram += np.diag(np.diag(gram) * (1e-4 + 1 / len(wanted) ** 1.5) + 1e-6 * gram.diagonal().max())
+    weights = np.linalg.lstsq(gram, design.T @ wanted.ravel())[0].astype(np.float32).reshape(-1, 2)
+    terms = (
+        part * (flat + slope * size) for part, (flat, slope) in zip(parts, weights, strict=True)
+    )
+    return sum(terms, wanted.mean(0))
 
-    rows = np.append(examples, pages)
-    weights = model.census.association.ppmi[rows]
-    # An anchor's own frozen vector is the answer, so it must not be part of its evidence.
+
+def _lookalikes(fresh: np.ndarray, anchors: np.ndarray, rows: np.ndarray) -> csr_array:
+    """Weights on the anchors nearest to each row in the fresh model."""
+    place = np.full(len(fresh), -1)
+    place[anchors] = np.arange(len(anchors))
+    centred = fresh - fresh.mean(0)
+    near, cosines = nearest(centred[rows], centred[anchors], LOOKALIKES, own=place[rows])
+    offsets = np.arange(len(rows) + 1) * near.shape[1]
+    entries = np.exp((cosines.ravel() - 1) / TEMPERATURE), anchors[near.ravel()], offsets
+    return csr_array(entries, shape=(len(rows), len(fresh)))
+
+
+def _namesakes(names: list[str], task: Task, rows: np.ndarray) -> csr_array:
+    """Weights on the anchors that share a part of each row's name; a rare part counts for more."""
+    numbers: dict[str, int] = {}
+    split = [dict.fromkeys(re.findall(r"[^\W_]+", name.lower())) for name in names]
+    columns = [numbers.setdefault(part, len(numbers)) for parts in split for part in parts]
+    entries = np.ones(len(columns), np.float32), columns, np.cumsum([0, *map(len, split)])
+    parts = csr_array(entries, shape=(len(names), len(numbers) + 1))
+    owners = parts.multiply(np.isin(np.arange(len(names)), task.anchors)[:, None]).tocsr()
+    owners.eliminate_zeros()
+    counts = owners.sum(0)
+    asking = parts[rows].multiply(np.where(counts <= 500, (counts + 1) ** -1.5, 0)).tocsr()
+    asking.eliminate_zeros()
+    weights = (asking @ owners.T).tocsr()
     weights.data[weights.indices == np.repeat(rows, np.diff(weights.indptr))] = 0
-    weights.data **= 2  # the closest neighbours say the most
-    around = multiply(weights, np.hstack([located + missed, missed]))
-    around /= np.maximum(weights.sum(1), 1e-9)[:, None]
-    evidence = np.hstack([fresh[rows], around, np.log(model.census.events[rows])[:, None]])
-    predict = fit_ridge(evidence[: len(examples)], targets[:, : frozen.shape[1] // 2])
-    return predict(evidence[len(examples) :])
-
-
-def fit_ridge(inputs: np.ndarray, targets: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Ridge regression on standardized inputs, with the penalty of least leave-one-out error.
-
-    One eigendecomposition gives that error for every penalty (Rifkin and Lippert, 2007).
-    """
-    inputs, count = inputs.astype(np.float64), len(inputs)
-    centre, spread, offset = inputs.mean(0), inputs.std(0), targets.mean(0, np.float64)
-    spread = np.maximum(spread, 1e-2 * np.median(spread) + 1e-12)
-    standard, wanted = (inputs - centre) / spread, targets - offset
-    values, basis = np.linalg.eigh(standard.T @ standard)
-    rotated = standard @ basis
-    moments, squares = rotated.T @ wanted, np.square(rotated)
-
-    def left_out_error(penalty: float) -> float:
-        inverse = 1 / (values + penalty)
-        leverage = squares @ inverse + 1 / count
-        residuals = wanted - rotated @ (moments * inverse[:, None])
-        return np.square(residuals / (1 - leverage)[:, None]).sum()
-
-    penalty = min(PENALTIES * count, key=left_out_error)
-    slopes = basis @ (moments / (values + penalty)[:, None]) / spread[:, None]
-    return lambda rows: ((rows - centre) @ slopes + offset).astype(np.float32)
+    return weights

@@ -1,20 +1,39 @@
-"""A window's events as visits of clients to known pages, pooled by a recipe."""
+"""Client vectors for any window of a log, made a block at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.sparse import csr_array
 
-from stablevec.errors import InputError
-from stablevec.events.reader import Events
+from stablevec import clock
+from stablevec.compute import parallel
+from stablevec.compute.jit import kernel
+from stablevec.events.batch import Batch
+from stablevec.events.sessions import group_rows, make_sessions
 from stablevec.options import Pooling
-from stablevec.pooling import mean
+from stablevec.pooling.dwell import time_spent
+from stablevec.pooling.methods import METHODS
 
-# (visits, page embeddings) to client embeddings
-METHODS: dict[str, Callable[[csr_array, np.ndarray], np.ndarray]] = {"mean": mean.pool}
+
+@dataclass(frozen=True)
+class Terms:
+    """One version's pages as a recipe adds them up."""
+
+    pages: pa.StringArray
+    values: np.ndarray
+    blocks: np.ndarray
+    dim: int
+
+    @classmethod
+    def of(
+        cls, recipe: Pooling, pages: pa.StringArray, vectors: np.ndarray, centres: np.ndarray
+    ) -> "Terms":
+        values, blocks = METHODS[recipe.method].terms(vectors, centres)
+        return cls(pages, np.array(values, np.float32), blocks, max(centres.size, vectors.shape[1]))
 
 
 @dataclass(frozen=True)
@@ -22,40 +41,114 @@ class Clients:
     """The clients with at least one known page, in the order of their ids."""
 
     ids: pa.StringArray
-    embeddings: np.ndarray
     events: np.ndarray  # all their events in the window
     covered: np.ndarray  # those whose page has a vector
+    embeddings: Callable[[slice], np.ndarray]  # computes those of some of the clients
+
+    def blocks(self, size: int) -> Iterator[tuple[slice, np.ndarray]]:
+        rows = [slice(start, start + size) for start in range(0, len(self.ids), size)]
+        return zip(rows, parallel.stream(self.embeddings, rows), strict=True)
 
 
-def pool_clients(
-    events: Events, pages: pa.StringArray, embeddings: np.ndarray, recipe: Pooling
-) -> Clients:
-    row = pc.index_in(events.pages, pages).fill_null(-1).to_numpy()[events.page]
-    known = row >= 0
-    if not known.any():
-        raise InputError(
-            f"None of the window's {len(events.pages):,} pages has a vector in this space. "
-            "Check --page-column, or refresh the space first."
+class Visits:
+    """A log's events, arranged once by client, from which each window is then pooled."""
+
+    def __init__(self, events: Batch, recipe: Pooling, session_gap: str) -> None:
+        self._events, self._recipe, self._method = events, recipe, METHODS[recipe.method]
+        self._opens = np.empty(0, bool)
+
+        def arrange() -> tuple[np.ndarray, np.ndarray]:
+            if not self._method.timed:
+                return group_rows(events.client, len(events.clients))
+            sessions = make_sessions(events, session_gap)
+            self._opens = sessions.opens
+            return sessions.offsets, sessions.rows
+
+        (self._offsets, rows), self._by_id = parallel.together(
+            arrange, lambda: pc.sort_indices(events.clients).to_numpy(), work=len(events.time)
         )
-    by_id = pc.sort_indices(events.clients).to_numpy()
-    rank = np.empty(len(by_id), np.int64)
-    rank[by_id] = np.arange(len(by_id))
-    # Summed in page order, a client keeps its bits however its events were split or shuffled,
-    # and whichever pages later versions append.
-    keys = (rank << 32)[events.client]
-    keys |= row.view(np.uint32)
-    keys = keys if known.all() else keys[known]
-    keys.sort()
-    offsets = np.searchsorted(keys, np.arange(len(by_id) + 1) << 32)
-    covered = np.diff(offsets)
-    kept = by_id[covered > 0]
-    entries = (np.ones(len(keys), np.int32), keys.astype(np.int32), np.unique(offsets))
-    visits = csr_array(entries, shape=(len(kept), len(pages)))
-    visits.has_sorted_indices = True
-    visits.sum_duplicates()
-    return Clients(
-        ids=events.clients.take(kept),
-        embeddings=METHODS[recipe.method](visits, embeddings),
-        events=np.bincount(events.client)[kept],
-        covered=covered[covered > 0],
-    )
+        columns = (events.time, events.page, events.dwell)
+        self._time, self._page, self._dwell = parallel.together(
+            *(partial(_take, column, rows) for column in columns), work=len(events.time)
+        )
+
+    def pool(self, terms: Terms, since: datetime, until: datetime) -> Clients:
+        window = clock.micros(since), clock.micros(until)
+        rows = pc.index_in(self._events.pages, terms.pages).fill_null(-1).to_numpy()
+        events = (self._offsets, self._page, self._time, rows.astype(np.int64), *window)
+        seconds = np.empty(len(self._opens))
+        if self._recipe.max_dwell:
+            cap = clock.span(self._recipe.max_dwell).total_seconds()
+            time_spent(self._time, self._opens, self._dwell, *window, cap, seconds)
+        counts = _count(*events)
+        kept = self._by_id[counts[self._by_id, 1] > 0]
+
+        def embeddings(some: slice) -> np.ndarray:
+            out = np.empty((len(kept[some]), terms.dim), np.float32)
+            _sum(kept[some], *events, seconds, terms.values, terms.blocks, self._method.unit, out)
+            return out
+
+        return Clients(
+            self._events.clients.take(kept), counts[kept, 0], counts[kept, 1], embeddings
+        )
+
+
+@kernel
+def _take(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    taken = np.empty(len(rows) if len(column) else 0, column.dtype)
+    for at in range(len(taken)):
+        taken[at] = column[rows[at]]
+    return taken
+
+
+@kernel
+def _count(
+    offsets: np.ndarray, page: np.ndarray, time: np.ndarray, row: np.ndarray, since: int, until: int
+) -> np.ndarray:
+    """Each client's events in the window, and those of them on a known page."""
+    counts = np.zeros((len(offsets) - 1, 2), np.int64)
+    for client in range(len(counts)):
+        inside = known = 0
+        for at in range(offsets[client], offsets[client + 1]):
+            counted = (time[at] >= since) & (time[at] < until)
+            inside += counted
+            known += counted & (row[page[at]] >= 0)
+        counts[client, 0], counts[client, 1] = inside, known
+    return counts
+
+
+@kernel
+def _sum(
+    clients: np.ndarray,
+    offsets: np.ndarray,
+    page: np.ndarray,
+    time: np.ndarray,
+    row: np.ndarray,
+    since: int,
+    until: int,
+    seconds: np.ndarray,
+    values: np.ndarray,
+    blocks: np.ndarray,
+    unit: bool,
+    out: np.ndarray,
+) -> None:
+    """Sums are float64, which has 29 bits to spare: the events' order does not show."""
+    dim = values.shape[1]
+    sums = np.zeros((out.shape[1] // dim, dim))
+    flat = sums.ravel()
+    for number, client in enumerate(clients):
+        total = 0.0
+        for at in range(offsets[client], offsets[client + 1]):
+            if since <= time[at] < until and row[page[at]] >= 0:
+                known, weight = np.uint64(row[page[at]]), seconds[at] if len(seconds) else 1.0
+                block = np.uint64(blocks[known])
+                for k in range(dim):
+                    sums[block, k] += weight * values[known, k]
+                total += weight
+        if unit:
+            total = 1e-300
+            for k in range(len(flat)):
+                total += flat[k] * flat[k]
+            total = np.sqrt(total)
+        for k in range(len(flat)):
+            out[number, k], flat[k] = flat[k] / total, 0

@@ -50,9 +50,15 @@ class History:
         return self.versions[-1].run
 
     @property
-    def first_event(self) -> datetime:
-        """Where the space's known history starts."""
-        return min(run.window.first_event for run, _ in self.entries(Run))
+    def first_event(self) -> datetime | None:
+        """Where the space's known history starts. An imported one may have none."""
+        return min(
+            filter(None, (run.window.first_event for run, _ in self.entries(Run))), default=None
+        )
+
+    def dim(self, pooling: str = "") -> int:
+        """The length of the pages' vectors, or of a pooling's."""
+        return self.snapshots(pooling)[0].run.dim if pooling else self.trained.training.dim
 
     @cached_property
     def poolings(self) -> dict[str, Pooling]:

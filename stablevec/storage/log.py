@@ -1,7 +1,7 @@
 """The commit protocol: data under unique names, then the next manifest if no one else has it."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cache
@@ -25,10 +25,10 @@ Kind = TypeVar("Kind", PageRun, Snapshot)
 
 @dataclass(frozen=True)
 class Draft(Generic[Kind]):
-    """A run and its tables. The log adds the columns that say who wrote them and when."""
+    """A run and its tables, whole or in parts. The log adds who wrote them and when."""
 
     run: Kind
-    tables: dict[str, pa.Table] = field(default_factory=dict)
+    tables: Mapping[str, pa.Table | Iterable[pa.Table]] = field(default_factory=dict)
 
 
 class Log:
@@ -118,13 +118,13 @@ class Log:
         stamps = {"space": draft.run.space, "commit_id": commit_id, "written_at": now}
         lineage = {"stablevec": draft.run.model_dump_json()}
         files = {}
-        for name, table in draft.tables.items():
+        for name, rows in draft.tables.items():
             schema = SCHEMAS[name].with_metadata(lineage)
-            for column, value in stamps.items():
-                stamp = pa.repeat(pa.scalar(value, schema.field(column).type), len(table))
-                table = table.append_column(column, stamp)
-            table = table.select(schema.names).cast(schema)
-            files[name] = parquet.write_table(self.layout.data(commit_id, name), table)
+            parts = (
+                _conform(part, schema, stamps)
+                for part in ([rows] if isinstance(rows, pa.Table) else rows)
+            )
+            files[name] = parquet.write_table(self.layout.data(commit_id, name), schema, parts)
             # Feast raises on a folder without files, even for the moment before publishing.
             folder = self.layout.folder_of(name, draft.run)
             disk.link_if_absent(self.layout.folder(name) / EMPTY, folder / EMPTY)
@@ -150,6 +150,17 @@ class Log:
             files=files,
         )
         return disk.put_if_absent(self.layout.manifest(commit.number), commit.signed(), scratch)
+
+
+def _conform(rows: pa.Table, schema: pa.Schema, stamps: dict[str, object]) -> pa.Table:
+    """A column that `rows` lacks is filled with its stamp, or else with nulls."""
+    columns = [
+        rows[name]
+        if name in rows.column_names
+        else pa.repeat(pa.scalar(stamps.get(name), kind), len(rows))
+        for name, kind in zip(schema.names, schema.types, strict=True)
+    ]
+    return pa.table(columns, schema=schema)
 
 
 def _after(commits: list[Commit]) -> datetime:

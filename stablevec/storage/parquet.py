@@ -1,6 +1,6 @@
 """Writing a stored table, and reading it back only if it is what was written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import pyarrow as pa
@@ -12,22 +12,28 @@ from stablevec.storage.manifest import DataFile
 from stablevec.storage.schemas import ROW_GROUP, VECTOR
 
 
-def write_table(path: Path, table: pa.Table) -> DataFile:
+def write_table(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> DataFile:
+    """Each part starts a new row group."""
     # Floats gain nothing from compression or dictionaries. Left plain, in one page per row
     # group, they can be mapped into memory as they lie: see `VectorFile`.
-    small = [field.name for field in table.schema if field.type != VECTOR]
-    with disk.create(path) as file:
-        pq.write_table(
-            table,
+    small, rows = [field.name for field in schema if field.type != VECTOR], 0
+    distinct = ("page", "client_id", "checksum")
+    with (
+        disk.create(path) as file,
+        pq.ParquetWriter(
             file,
-            row_group_size=ROW_GROUP,
+            schema,
             data_page_size=1 << 30,
             compression=dict.fromkeys(small, "snappy"),
-            use_dictionary=[name for name in small if name not in ("page", "client_id")],
+            use_dictionary=[name for name in small if name not in distinct],
             write_statistics=small,
             write_page_checksum=True,
-        )
-    return DataFile(rows=len(table), bytes=path.stat().st_size, sha256=disk.sha256(path))
+        ) as writer,
+    ):
+        for part in filter(len, parts):
+            writer.write_table(part, ROW_GROUP)
+            rows += len(part)
+    return DataFile(rows=rows, bytes=path.stat().st_size, sha256=disk.sha256(path))
 
 
 def verify(path: Path, file: DataFile) -> None:

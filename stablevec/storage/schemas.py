@@ -11,6 +11,7 @@ _WRITTEN = {"space": pa.string(), "commit_id": pa.string(), "written_at": TIME}
 _EVIDENCE = {
     "events": pa.int64(),
     "clients": pa.int64(),
+    "first_seen": TIME,
     "candidates": pa.list_(pa.string()),
     "distances": pa.list_(pa.float64()),
     "similarities": pa.list_(pa.float64()),
@@ -22,8 +23,11 @@ _COLUMNS = {
         "version": pa.int64(),
         "origin": pa.string(),
         "effective_at": TIME,
+        "checksum": pa.int64(),
     },
     "contexts": {"page": pa.string(), "context": VECTOR},
+    "profiles": {"page": pa.string(), "profile": VECTOR},
+    "centres": {"pooling": pa.string(), "centre": VECTOR},
     "placements": {
         "version": pa.int64(),
         "page": pa.string(),
@@ -31,6 +35,7 @@ _COLUMNS = {
         **_EVIDENCE,
         "sources": pa.list_(pa.string()),
         "confidence": pa.float64(),
+        "neighbours": pa.list_(pa.string()),
     },
     "pending": {"version": pa.int64(), "page": pa.string(), "reason": pa.string(), **_EVIDENCE},
     "clients": {
@@ -41,6 +46,7 @@ _COLUMNS = {
         "version": pa.int64(),
         "events": pa.int64(),
         "coverage": pa.float64(),
+        "checksum": pa.int64(),
     },
     "inputs": {
         "path": pa.string(),
@@ -50,6 +56,11 @@ _COLUMNS = {
     },
 }
 SCHEMAS = {name: pa.schema(columns | _WRITTEN) for name, columns in _COLUMNS.items()}
+
+
+def checksums(matrix: np.ndarray) -> np.ndarray:
+    """The sum of each row's 32-bit words, with which one vector is checked without its file."""
+    return matrix.view(np.uint32).sum(1, np.uint32).astype(np.int64)
 
 
 def to_lists(matrix: np.ndarray, present: np.ndarray | None = None) -> pa.ChunkedArray:

@@ -20,12 +20,12 @@ from stablevec.lineage import PageRun, Snapshot
 from stablevec.storage import parquet
 from stablevec.storage.history import Entry, History
 from stablevec.storage.manifest import DataFile
-from stablevec.storage.schemas import ROW_GROUP
+from stablevec.storage.schemas import ROW_GROUP, checksums
 
 
 @dataclass(frozen=True)
 class VectorFile:
-    """One version's new pages, or one snapshot. Any null rows follow the `live` ones."""
+    """One version's new pages, or one snapshot. Null rows come last, in groups of their own."""
 
     path: Path
     file: DataFile
@@ -44,7 +44,7 @@ class VectorFile:
             file=commit.files[table],
             key=key,
             live=run.clients if isinstance(run, Snapshot) else run.scores.added,
-            dim=history.trained.training.dim,
+            dim=run.dim if isinstance(run, Snapshot) else history.trained.training.dim,
             time=run.window.until,
             committed_at=commit.committed_at,
         )
@@ -62,13 +62,11 @@ class VectorFile:
         return (statistics.min, statistics.max) if statistics and statistics.has_min_max else None
 
     def rows(self, group: int, columns: Sequence[str]) -> pa.Table:
-        """Some of the small columns, for a row group's live rows."""
-        return self._read([group], columns).slice(0, self.live - group * ROW_GROUP)
+        """Some of a row group's small columns."""
+        return self._read([group], columns)
 
     def null_rows(self, columns: Sequence[str]) -> pa.Table:
-        first = self.live // ROW_GROUP
-        groups = range(first, self._metadata.num_row_groups)
-        return self._read(groups, columns).slice(self.live - first * ROW_GROUP)
+        return self._read(range(len(self.groups), self._metadata.num_row_groups), columns)
 
     def embeddings(self, group: int) -> np.ndarray:
         """A row group's live vectors as (rows, 4 * dim) bytes, mapped until it is dropped."""
@@ -76,6 +74,11 @@ class VectorFile:
         shape = (min(self.live - group * ROW_GROUP, ROW_GROUP), 4 * self.dim)
         start = chunk.data_page_offset + chunk.total_compressed_size - shape[0] * shape[1]
         return np.asarray(np.memmap(self.path, np.uint8, "r", start, shape))
+
+    def check(self, vectors: np.ndarray, expected: np.ndarray) -> None:
+        """Hold some mapped vectors against their rows' `checksum` column."""
+        if (checksums(vectors) != expected).any():
+            raise StoreError(f"{self.path} does not match its checksum. Restore it from a backup.")
 
     @cached_property
     def _metadata(self) -> pq.FileMetaData:

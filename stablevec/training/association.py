@@ -19,17 +19,26 @@ class Association:
     weights: csr_array  # the pairs that word2vec would see in one epoch, on average
     mass: np.ndarray  # the row sums of `weights`
     ppmi: csr_array  # positive pointwise mutual information
+    kept: np.ndarray  # weights[i, j] is the pair's count times kept[i] times kept[j]
 
     @classmethod
     def of(cls, pairs: csr_array, events: np.ndarray, context: int) -> Self:
         """Every page must have a pair. `events` counts each page's events."""
         ratio = SAMPLE * events.sum() / events
-        kept = np.minimum(np.sqrt(ratio) + ratio, 1)
-        weights = _scaled(pairs, kept / np.sqrt(context))
+        kept = np.minimum(np.sqrt(ratio) + ratio, 1) / np.sqrt(context)
+        weights = _scaled(pairs, kept)
         mass = np.add.reduceat(weights.data, weights.indptr[:-1]).astype(np.float64)
         # Context smoothing (Levy, Goldberg and Dagan, 2015), split evenly between both sides.
         expected = np.sqrt(mass * noise(mass))
-        return cls(weights, mass, _scaled(weights, 1 / expected, positive_log=True))
+        return cls(weights, mass, _scaled(weights, 1 / expected, positive_log=True), kept)
+
+    def rearranged(self, rows: np.ndarray) -> Self:
+        """Over another vocabulary, which has these `rows` of this one, and -1 for other pages."""
+        ours = np.flatnonzero(rows >= 0)
+        entries = np.ones(len(ours), np.float32), (ours, rows[ours])
+        pick = csr_array(entries, shape=(len(rows), len(self.mass)))
+        weights, ppmi = ((pick @ each @ pick.T).tocsr() for each in (self.weights, self.ppmi))
+        return type(self)(weights, weights.sum(1) + 1e-6, ppmi, np.append(self.kept, 1)[rows])
 
 
 def noise(mass: np.ndarray) -> np.ndarray:

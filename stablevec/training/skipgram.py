@@ -11,6 +11,7 @@ after a spectral start, the two sides take turns at a Newton-like step on all ro
 import numpy as np
 
 from stablevec.compute.products import Pull, multiply, pull, pull_all
+from stablevec.compute.sparse import others_only
 from stablevec.progress import progress
 from stablevec.training.association import Association, noise
 
@@ -34,9 +35,7 @@ def fit(association: Association, dim: int, seed: int) -> tuple[np.ndarray, np.n
     """
     rng = np.random.default_rng(seed)
     mass = association.mass
-    # How often each page takes part in a negative pair: as the page, and as the context.
-    draws = NEGATIVES * np.stack([mass, mass.sum() * noise(mass)])
-    decay = (DECAY * np.sqrt(mass)).astype(np.float32)[:, None]
+    draws, decay = _draws_and_decay(mass)
     with progress("Training", ROUNDS + 1) as advance:
         sides = best = _start(association, dim, rng)
         least, rate = np.inf, RATE
@@ -60,6 +59,40 @@ def fit(association: Association, dim: int, seed: int) -> tuple[np.ndarray, np.n
                 velocity[side] = MOMENTUM * velocity[side] + cooled * step
                 sides = (own + velocity[0], other) if side == 0 else (other, own + velocity[1])
     return best[0] + CONTEXT_SHARE * best[1], best[1]
+
+
+def refit(
+    association: Association, vectors: np.ndarray, rows: np.ndarray, start: np.ndarray
+) -> np.ndarray:
+    """Train only `rows`, from `start`, each against the other pages' `vectors`, which stay put.
+
+    All three hold an embedding and a context vector side by side.
+    """
+
+    def sides_of(joined: np.ndarray) -> list[np.ndarray]:
+        embeddings, contexts = np.hsplit(joined, 2)
+        return [embeddings - CONTEXT_SHARE * contexts, contexts]
+
+    rng, (draws, decay) = np.random.default_rng(0), _draws_and_decay(association.mass)
+    weights, with_itself = others_only(association.weights, rows), association.weights.diagonal()
+    fixed, sides, velocity = sides_of(vectors), sides_of(start), [np.float32(0)] * 2
+    for side in (0, 1, 0, 1):
+        own, other = sides[side], fixed[1 - side]
+        value, gradient, error = pull(weights, own, other)
+        itself = with_itself[rows] * (1 - np.tanh(np.vecdot(*sides) / 2)) / 2
+        positive = Pull(value, gradient + itself[:, None] * sides[1 - side], error + itself)
+        negative = _push(own, other, draws[side][rows], draws[1 - side], rng)
+        step = _newton_step(own, other, positive, negative, draws[1 - side], decay[rows])
+        velocity[side] = 0.4 * velocity[side] + 0.8 * step
+        sides[side] = own + velocity[side]
+    moved = np.hstack([sides[0] + CONTEXT_SHARE * sides[1], sides[1]])
+    return np.where(np.diff(weights.indptr)[:, None] > 0, moved, start)
+
+
+def _draws_and_decay(mass: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How often each page is in a negative pair, as the page and as the context; and its λ."""
+    draws = NEGATIVES * np.stack([mass, mass.sum() * noise(mass)])
+    return draws, (DECAY * np.sqrt(mass)).astype(np.float32)[:, None]
 
 
 def _push(

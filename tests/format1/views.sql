@@ -72,7 +72,7 @@ CREATE OR REPLACE VIEW pending_pages AS
 SELECT space, * EXCLUDE (space) FROM stored_rows('pending')
 WHERE commit_id IN (
     SELECT arg_max(commit_id, number) FROM commits
-    WHERE kind IN ('train', 'refresh') GROUP BY space, version
+    WHERE kind IN ('train', 'import', 'refresh') GROUP BY space, version
 );
 
 -- Replaced snapshots are left out; `commits` keeps them.
@@ -96,5 +96,5 @@ QUALIFY number = max(number) OVER (PARTITION BY space, pooling, as_of);
 
 -- Rows without a version only tell Feast that a client has left.
 CREATE OR REPLACE VIEW client_embeddings AS
-SELECT space, * EXCLUDE (space) FROM stored_rows('clients')
+SELECT space, * EXCLUDE (space, checksum) FROM stored_rows('clients')
 WHERE version IS NOT NULL AND commit_id IN (SELECT commit_id FROM snapshots);

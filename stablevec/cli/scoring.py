@@ -1,0 +1,113 @@
+"""The commands that measure a space against events: drift and evaluate."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+import stablevec
+from stablevec.cli import output
+from stablevec.cli.arguments import (
+    Files,
+    Format,
+    OptionalFiles,
+    Output,
+    Since,
+    SpaceName,
+    StorePath,
+    Until,
+    Vectors,
+    with_options,
+)
+from stablevec.options import Admission, Placing, Pooling, Reading
+
+evaluate = typer.Typer(help="Score mirrors, thresholds or client vectors.", no_args_is_help=True)
+NOT_OF_MIRRORS = ("preset", "mirror", "max_error", "match", "max_distance", "min_similarity")
+
+
+@with_options(remembered=(Reading,))
+def drift(
+    space: SpaceName,
+    files: Files,
+    since: Since = None,
+    until: Until = None,
+    store: StorePath = "store",
+    form: Output = Format.table,
+    **options: Any,
+) -> None:
+    """Find pages that now behave differently, and say what to do."""
+    found = stablevec.Store(store).space(space).drift(files, since=since, until=until, **options)
+    if form is Format.json:
+        window = found.window.model_dump(mode="json")
+        extra = {"window": window, "changed": found.changed.to_pylist()}
+        output.print_records([vars(found) | extra], form)
+        return
+    print(found, file=sys.stdout if form is Format.table else sys.stderr)
+    if len(found.changed) or form is Format.csv:
+        output.print_table(found.changed, form)
+
+
+@evaluate.command()
+@with_options(Placing, remembered=(Admission, Reading), without=NOT_OF_MIRRORS)
+def mirror(
+    space: SpaceName,
+    files: OptionalFiles = None,
+    mirrors: Annotated[
+        list[str] | None, typer.Option("--mirror", help="Score only this mirror; may be repeated.")
+    ] = None,
+    since: Since = None,
+    until: Until = None,
+    vectors: Vectors = None,
+    store: StorePath = "store",
+    form: Output = Format.table,
+    **options: Any,
+) -> None:
+    """Compare the mirrors on held-out anchors."""
+    options |= {"mirrors": mirrors or (), "since": since, "until": until, "vectors": vectors}
+    scores = stablevec.Store(store).space(space).evaluate_mirror(files or None, **options)
+    output.print_table(scores, form)
+    if form is Format.table:
+        print()
+        matcher(space, store, form)
+
+
+@evaluate.command()
+def matcher(space: SpaceName, store: StorePath = "store", form: Output = Format.table) -> None:
+    """Count false and missed matches for each pair of thresholds."""
+    rows = stablevec.Store(store).space(space).evaluate_matcher()
+    output.print_table(rows.drop_columns("recommended") if form is Format.table else rows, form)
+    if form is Format.table:
+        (best,) = rows.filter(rows["recommended"]).to_pylist()
+        flags = "--max-distance {max_distance} --min-similarity {min_similarity}"
+        print("Recommended:", flags.format(**best))
+
+
+@evaluate.command()
+@with_options(Pooling, remembered=(Reading,), without=("method", "centres", "max_dwell"))
+def downstream(
+    space: SpaceName,
+    files: Files,
+    labels: Annotated[str, typer.Option(metavar="FILE", help="Client ids and their labels.")],
+    as_of: Annotated[str, typer.Option(metavar="TIME", help="Pool the events before this time.")],
+    label: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[:KIND]", help="Predict only this column; may be repeated."),
+    ] = None,
+    methods: Annotated[
+        list[str] | None,
+        typer.Option("--method", help="random, mean, time-weighted or vlad-K; may be repeated."),
+    ] = None,
+    frozen_at: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Fit then; score on stale, refreshed and retrained."),
+    ] = None,
+    estimator: Annotated[str, typer.Option(metavar="linear|boosting")] = "linear",
+    store: StorePath = "store",
+    form: Output = Format.table,
+    **options: Any,
+) -> None:
+    """Cross-validate models of your labels on client vectors alone."""
+    options |= {"as_of": as_of, "frozen_at": frozen_at, "estimator": estimator}
+    options |= {"label": label or (), "methods": methods or ()}
+    scores = stablevec.Store(store).space(space).evaluate_downstream(files, labels, **options)
+    output.print_table(scores, form)

@@ -1,0 +1,1 @@
+"""Scores of a space on your own data. Nothing here writes to the store."""

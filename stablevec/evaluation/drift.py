@@ -1,0 +1,141 @@
+"""Whether pages keep the company that they kept when they got their vectors."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from scipy.special import fdtrc
+
+from stablevec.events.batch import Batch
+from stablevec.events.hashing import hash_names
+from stablevec.events.sessions import Sessions, make_sessions
+from stablevec.lineage import PageRun, Window
+from stablevec.placement.decisions import Frozen
+from stablevec.placement.profiles import company
+from stablevec.progress import progress
+from stablevec.training.pairs import count_pairs
+
+GROUPS = 16  # of clients; how their answers differ is the sampling noise
+LEAST_CLIENTS = 20
+FALSE_ALARMS = 0.01  # the chance that noise alone flags any page at all
+LEAST_SHIFT = 0.5  # of the typical distance between two pages' profiles
+NEW_SPACE_ABOVE, REFRESH_ABOVE = 0.25, 0.01  # shares of the events
+
+
+@dataclass(frozen=True)
+class Drift:
+    verdict: Literal["fine", "refresh", "train a new space"]
+    window: Window
+    changed: pa.Table  # page, events, shift, p_value; the largest shift first
+    tested: int
+    changed_share: float  # of the events, on changed pages
+    new_share: float  # and on new pages that a refresh could place
+    coverage_then: float | None
+    coverage_now: float
+
+    def __str__(self) -> str:
+        then = "" if self.coverage_then is None else f"{self.coverage_then:.1%} at the last run, "
+        return (
+            f"Verdict: {self.verdict}\n  {self.window}\n"
+            f"  events covered: {then}{self.coverage_now:.1%} now; "
+            f"{self.new_share:.1%} are on new pages that a refresh could place\n"
+            f"  changed: {len(self.changed):,} of {self.tested:,} pages tested, "
+            f"with {self.changed_share:.1%} of the events"
+        )
+
+
+def measure_drift(
+    events: Batch, window: Window, gap: str, frozen: Frozen, baseline: pa.Table, last: PageRun
+) -> Drift:
+    """`baseline` has the page, events, clients and profile from when each page was placed."""
+    sessions = make_sessions(events, gap)
+    row = pc.index_in(events.pages, frozen.pages).fill_null(-1).to_numpy()
+    known = np.flatnonzero(row >= 0)
+    total, admission = len(events.time), last.admission
+    # A page just over the threshold now may have been just under it then, by chance alone.
+    overdue = (
+        sessions.events * (last.window.events.used or total) / total >= 3 * admission.min_count
+    )
+    placeable = (sessions.events >= admission.min_count) & (
+        sessions.clients >= admission.min_clients
+    )
+    new_share = sessions.events[(row < 0) & placeable & overdue].sum() / total
+
+    then = pc.index_in(events.pages.take(known), baseline["page"]).fill_null(-1).to_numpy()
+    testable = np.flatnonzero((then >= 0) & (sessions.clients[known] >= LEAST_CLIENTS))
+    shift, p_value = np.zeros((2, len(testable)))
+    if len(testable) > 1:
+        group = np.repeat(hash_names(events.clients) // 2 % GROUPS, np.diff(sessions.offsets))
+        vectors, context = frozen.embeddings[row[known]], last.training.context
+        sums, weights = _company_by_group(sessions, group, known, vectors, context, testable)
+        before = baseline.take(then[testable])
+        now = (counts[known[testable]] for counts in (sessions.events, sessions.clients))
+        ratios = [
+            n / before[name].to_numpy() for name, n in zip(("events", "clients"), now, strict=True)
+        ]
+        profiles = (
+            before["profile"].combine_chunks().flatten().to_numpy().reshape(len(testable), -1)
+        )
+        shift, p_value = _test(sums, weights, profiles, np.maximum(*ratios))
+    flagged = np.flatnonzero((shift > LEAST_SHIFT) & (p_value * len(testable) < FALSE_ALARMS))
+    flagged = flagged[np.argsort(-shift[flagged], kind="stable")]
+    pages = known[testable[flagged]]
+    changed = {"page": events.pages.take(pages), "events": sessions.events[pages]}
+    changed_share = sessions.events[pages].sum() / total
+    lesser: Literal["fine", "refresh"] = "refresh" if new_share > REFRESH_ABOVE else "fine"
+    lost = changed_share > NEW_SPACE_ABOVE or not len(known)
+    return Drift(
+        verdict="train a new space" if lost else lesser,
+        window=window,
+        changed=pa.table(changed | {"shift": shift[flagged], "p_value": p_value[flagged]}),
+        tested=len(testable),
+        changed_share=float(changed_share),
+        new_share=float(new_share),
+        coverage_then=last.coverage,
+        coverage_now=float(sessions.events[known].sum() / total),
+    )
+
+
+def _company_by_group(
+    sessions: Sessions,
+    group: np.ndarray,
+    known: np.ndarray,
+    vectors: np.ndarray,
+    context: int,
+    wanted: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sums (pages, groups, dim) and weights (pages, groups) for the `wanted` of the `known`."""
+    sums, weights = [], []
+    with progress("Measuring drift", GROUPS) as advance:
+        for number in range(GROUPS):
+            pairs = count_pairs(sessions.of_clients(group == number), known, context)
+            total, weight = company(pairs, vectors, np.ones(len(known)))
+            sums.append(total[wanted].astype(np.float32))
+            weights.append(weight[wanted].astype(np.float32))
+            advance(1)
+    return np.stack(sums, 1), np.stack(weights, 1)
+
+
+def _test(
+    sums: np.ndarray, weights: np.ndarray, before: np.ndarray, sample_ratio: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each page's shift, and the chance of one so large from sampling alone.
+
+    The earlier sample's noise is today's, scaled by the ratio of their sizes. Satterthwaite's
+    approximation gives the degrees of freedom.
+    """
+    total = np.maximum(weights.sum(1), 1e-9)[:, None]
+    now = sums.sum(1) / total
+    # What each group's absence would do to the mean: a jackknife.
+    rest = np.maximum(total - weights, 1e-6 * total)[:, :, None]
+    moves = (sums - weights[:, :, None] * now[:, None]) / rest
+    gram = (moves @ moves.transpose(0, 2, 1)).astype(np.float64)
+    variance = np.trace(gram, axis1=1, axis2=2) + 1e-12
+    freedom = np.maximum(variance**2 / (np.square(gram).sum((1, 2)) + 1e-24), 1)
+    groups = np.square(total[:, 0]) / np.maximum(np.square(weights).sum(1), 1e-18)
+    distance = np.square(now - before).sum(1)
+    ratio = distance / (variance * (1 + sample_ratio))
+    p_value = np.where(groups > 2, fdtrc(freedom, freedom * np.maximum(groups - 1, 1), ratio), 1)
+    return np.sqrt(distance / max(2 * before.var(0).sum(), 1e-12)), p_value

@@ -1,0 +1,113 @@
+"""Gathers what each evaluation needs from a space and its events."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from threadpoolctl import threadpool_limits
+
+from stablevec import clock, rules
+from stablevec.clock import When
+from stablevec.errors import InputError
+from stablevec.evaluation.drift import Drift, measure_drift
+from stablevec.events.reader import read_log
+from stablevec.lineage import PageRun
+from stablevec.options import Reading, refuse_unknown
+from stablevec.placement.mirror import MIRRORS
+from stablevec.runs import pool, tables
+from stablevec.runs.refresh import Refresh
+from stablevec.storage.history import History
+from stablevec.training.model import Model, take_census
+
+
+def mirrors(
+    history: History,
+    source: Any,
+    vectors: Path | None,
+    dates: tuple[When | None, When | None],
+    names: Sequence[str],
+    options: Mapping[str, Any],
+) -> pa.Table:
+    from stablevec.evaluation.mirrors import compare_mirrors
+
+    refresh = Refresh.read(history, source, vectors, (*dates, None), options)
+    model = refresh.fresh_model(history, refresh.span(history, refresh.untils[0]))
+    return compare_mirrors(
+        model, tables.frozen_space(history), refresh.placing, names or [*MIRRORS]
+    )
+
+
+def drift(
+    history: History,
+    source: Any,
+    since: When | None,
+    until: When | None,
+    options: Mapping[str, Any],
+) -> Drift:
+    refuse_unknown(options, Reading)
+    reading = history.trained.reading.updated({**options, "dwell_column": ""})
+    start, end = reading.instant(since), reading.instant(until)
+    log, effective_at = read_log(source, reading, start, end), history.latest.effective_at
+    end = end or log.end
+    # The events that the space has already learned from would only dilute a change.
+    start = start or (effective_at if end - effective_at > rules.SLACK else log.first)
+    window = log.span(start, end).window
+    counts = history.read("placements", history.versions, ["page", "events", "clients"])
+    profiles = history.read("profiles", history.versions, ["page", "profile"])
+    rows = pc.index_in(profiles["page"], counts["page"])
+    baseline = counts.take(rows).append_column("profile", profiles["profile"])
+    frozen, last = tables.frozen_space(history), history.entries(PageRun)[-1].run
+    with threadpool_limits(1):
+        return measure_drift(
+            log.within(window), window, reading.session_gap, frozen, baseline, last
+        )
+
+
+def downstream(
+    history: History,
+    source: Any,
+    labels: Any,
+    dates: tuple[When | None, When],
+    chosen: Sequence[str],
+    methods: Sequence[str],
+    estimator: str,
+    options: Mapping[str, Any],
+) -> pa.Table:
+    """`dates` are when the model is frozen, if it is, and when it is scored."""
+    from stablevec.evaluation.downstream import ESTIMATORS, METHODS, Evaluation, Setting, recipe_of
+    from stablevec.evaluation.labels import read_tasks
+
+    refuse_unknown({k: v for k, v in options.items() if k != "window"}, Reading)
+    if estimator not in ESTIMATORS:
+        raise InputError(f"--estimator is one of {', '.join(ESTIMATORS)}.")
+    recipe, reading = pool.settle(history, "", {**options, "method": "time-weighted"})
+    frozen_at, as_of = reading.instant(dates[0]), clock.instant(dates[1], reading.timezone)
+    methods = methods or (["mean"] if frozen_at else METHODS)
+    for method in methods:
+        recipe_of(method, recipe.window)
+    if frozen_at and frozen_at >= as_of:
+        raise InputError("--frozen-at must be before --as-of.")
+    rules.check_effective(history, fitted_at := frozen_at or as_of)
+    tasks, training = read_tasks(labels, reading, chosen), history.trained.training
+    since, retraining = fitted_at - clock.span(recipe.window), as_of - rules.refresh_length(history)
+    log = read_log(source, reading, min(since, retraining) if frozen_at else since, as_of)
+
+    def setting(name: str, moment: datetime, version_at: datetime) -> Setting:
+        vectors = tables.page_vectors(history, history.effective(version_at))
+        return Setting(name, moment, *vectors, history.trained.scores.added)
+
+    settings = [setting("then" if frozen_at else history.space, fitted_at, fitted_at)]
+    if frozen_at:
+        events, admission = (
+            log.within(log.span(retraining, as_of).window),
+            history.trained.admission,
+        )
+        census = take_census(events, reading.session_gap, admission, training.context)
+        with threadpool_limits(1):
+            fresh = Model(census, training).vectors[0]
+        settings += [setting("stale", as_of, frozen_at), setting("refreshed", as_of, as_of)]
+        settings += [Setting("retrained", as_of, census.pages[: census.size], fresh, census.size)]
+    return Evaluation(log, tasks, settings, recipe.window, estimator, training.seed).table(methods)

@@ -1,0 +1,86 @@
+"""A table of labels by client, as prediction tasks."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stablevec.errors import InputError
+from stablevec.events.columns import Columns, fold
+from stablevec.events.keys import encode_keys
+from stablevec.events.sources import blamed_on, open_source
+from stablevec.options import Reading
+
+KINDS = ("binary", "multiclass", "regression")
+MOST_CLASSES = 50
+MISSING = ("", "NULL", "null", "NaN", "nan", "\\N")
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    kind: str
+    clients: pa.StringArray
+    values: np.ndarray  # class numbers in the order of their names, or the numbers to predict
+
+
+def read_tasks(source: Any, reading: Reading, chosen: Sequence[str]) -> list[Task]:
+    """A task for each `chosen` NAME or NAME:KIND; by default, for each column that can be one."""
+    named = {"client": reading.client_column}
+    _, chunks = open_source(source, Columns(named, others=True, encoding=reading.encoding))
+    parts = []
+    for chunk in chunks:
+        with blamed_on(chunk.source):
+            rows = chunk.load()
+            names, codes = encode_keys(rows[chunk.columns["client"]].combine_chunks(), chunk.source)
+            rows = rows.drop_columns(chunk.columns["client"])
+            rows = rows.rename_columns([name.strip() for name in rows.column_names])
+            parts.append(rows.append_column("", names.take(pa.array(codes, mask=codes < 0))))
+    if not parts:
+        raise InputError("The labels have no rows.")
+    with blamed_on("The labels"):
+        table = pa.concat_tables(parts, promote_options="permissive").combine_chunks()
+    columns = {fold(name): name for name in table.column_names if name}
+    tasks = []
+    for name, _, kind in (each.partition(":") for each in chosen):
+        if fold(name) not in columns or kind not in ("", *KINDS):
+            raise InputError(
+                f"--label takes a column (found: {', '.join(columns.values())}), then optionally "
+                f"a colon and one of {', '.join(KINDS)}."
+            )
+        tasks.append(_task(table, columns[fold(name)], kind))
+    for name in () if chosen else columns.values():
+        with suppress(InputError):
+            tasks.append(_task(table, name, ""))
+    if not tasks:
+        raise InputError("No column of the labels can be a task. Name one with --label.")
+    return tasks
+
+
+def _task(table: pa.Table, name: str, kind: str) -> Task:
+    where = f'The label "{name}"'
+    if pa.types.is_temporal(table[name].type):
+        raise InputError(f"{where} holds times.")
+    with blamed_on(where):
+        text = pc.utf8_trim_whitespace(table[name].cast(pa.string()))
+    known = pc.and_(
+        pc.invert(pc.is_in(text.fill_null(""), pa.array(MISSING))), table[""].is_valid()
+    )
+    text, clients = pc.utf8_lower(text.filter(known)), table[""].filter(known).combine_chunks()
+    numbers = None
+    with suppress(pa.ArrowInvalid):
+        numbers = pc.replace_substring_regex(text, r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2")
+        numbers = numbers.cast(pa.float64()).to_numpy()
+    numbers = numbers if isinstance(numbers, np.ndarray) and np.isfinite(numbers).all() else None
+    values = text.to_numpy(zero_copy_only=False).astype(str) if numbers is None else numbers
+    classes, codes = np.unique(values, return_inverse=True)
+    measured = numbers is not None and (len(classes) > 20 or (numbers % 1).any())
+    kind = kind or ("binary" if len(classes) == 2 else "regression" if measured else "multiclass")
+    most = {"binary": 2, "multiclass": MOST_CLASSES, "regression": 0 if numbers is None else np.inf}
+    if not 2 <= len(classes) <= most[kind]:
+        raise InputError(f"{where} has {len(classes):,} distinct values, which is no {kind} task.")
+    return Task(name, kind, clients, values if kind == "regression" else codes)

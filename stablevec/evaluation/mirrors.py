@@ -1,0 +1,48 @@
+"""The paper's comparison of mirrors, on anchors that each is not shown."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+from sklearn.cluster import KMeans
+from threadpoolctl import threadpool_limits
+
+from stablevec.compute.neighbours import nearest
+from stablevec.options import Placing
+from stablevec.placement.decisions import Frozen
+from stablevec.placement.mirror import mirror_pages
+from stablevec.placement.place import mirror_task
+from stablevec.training.model import Model
+
+CLUSTERS = (2, 5, 10, 15, 30)
+NEIGHBOURS = 10
+
+
+def compare_mirrors(
+    model: Model, frozen: Frozen, placing: Placing, mirrors: Sequence[str]
+) -> pa.Table:
+    """A row a mirror. `kmeans_K` is the share of anchors that land in their own cluster of K, and
+    `neighbours` the share of their 10 nearest pages that they keep."""
+    placings = [placing.updated({"mirror": mirror}) for mirror in mirrors]
+    task, space = mirror_task(model, frozen, np.empty(0, np.int64), placing), frozen.embeddings
+    own = np.array(
+        [frozen.rows[page] for page in model.census.pages.take(task.anchors).to_pylist()]
+    )
+    with threadpool_limits(1):
+        results = [mirror_pages(replace(task, placing=each)) for each in placings]
+        own = own[: len(results[0].held_out)]
+        counts = [count for count in CLUSTERS if count < len(space)]
+        clusterings = [KMeans(count, n_init=3, random_state=0).fit(space) for count in counts]
+        before, _ = nearest(space[own], space, NEIGHBOURS, own)
+        rows = []
+        for mirror, result in zip(mirrors, results, strict=True):
+            after, _ = nearest(result.held_out, space, NEIGHBOURS, own)
+            row = result.score.model_dump(include={"mse", "relative_error", "cosine"})
+            for means in clusterings:
+                same = means.predict(result.held_out) == means.labels_[own]
+                row[f"kmeans_{means.n_clusters}"] = same.mean()
+            row["neighbours"] = (before[:, :, None] == after[:, None, :]).any(2).mean()
+            row["confidence_rank"] = result.score.confidence_rank
+            rows.append({"mirror": mirror, **row, "held_out": len(own)})
+    return pa.Table.from_pylist(rows)

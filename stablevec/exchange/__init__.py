@@ -1,0 +1,1 @@
+"""Vector files of other tools: Parquet, word2vec text and binary, GloVe and Spark ML."""

@@ -1,0 +1,145 @@
+"""A file of named vectors, whichever tool saved it."""
+
+import hashlib
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from stablevec.errors import InputError
+from stablevec.events.files import format_of, open_bytes, open_text, plain_ending
+from stablevec.events.keys import encode_keys
+from stablevec.events.sources import blamed_on
+from stablevec.options import MAX_DIM
+
+KEYS = ("page", "word", "key", "token", "item", "id")
+VECTORS = ("embedding", "vector")
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Outside:
+    pages: pa.StringArray
+    vectors: np.ndarray
+    fingerprint: str
+    inputs: pa.Table
+
+
+def read_vectors(path: Path, encoding: str = "utf-8") -> Outside:
+    path = path.expanduser().absolute()
+    if not path.exists():
+        raise InputError(f"There is no file {path}.")
+    files = [path]
+    if path.is_dir():  # Spark ML keeps a model's vectors under data/
+        files = sorted(path.glob("data/*.parquet")) or sorted(path.glob("*.parquet"))
+    with blamed_on(str(path)):
+        if path.is_dir() or format_of(path) == "parquet":
+            parts = [_parquet(file) for file in files]
+        elif plain_ending(path) == ".bin":
+            parts = [_binary(path, encoding)]
+        else:
+            parts = list(_text(path, encoding))
+    parts = [part for part in parts if len(part[0])]
+    if len({vectors.shape[1] for _, vectors in parts}) != 1:
+        raise InputError(f"{path} holds no vectors, or vectors of several lengths.")
+    pages, vectors = pa.concat_arrays([p for p, _ in parts]), np.vstack([v for _, v in parts])
+    _check(path, pages, vectors)
+    digest = hashlib.sha256(vectors.data)
+    digest.update("\0".join(pages.to_pylist()).encode())
+    size, fingerprint = sum(file.stat().st_size for file in files), digest.hexdigest()[:16]
+    inputs = {"path": [str(path)], "bytes": [size], "events": [0], "fingerprint": [fingerprint]}
+    return Outside(pages, vectors, fingerprint, pa.table(inputs))
+
+
+def _check(path: Path, pages: pa.StringArray, vectors: np.ndarray) -> None:
+    if not 2 <= vectors.shape[1] <= MAX_DIM:
+        raise InputError(f"{path} has vectors of length {vectors.shape[1]}, not 2 to {MAX_DIM}.")
+    if pages.null_count or pc.any(pc.equal(pages, "")).as_py():
+        raise InputError(f"{path} has a vector without a key.")
+    if len(pages.unique()) < len(pages):
+        page, count = Counter(pages.to_pylist()).most_common(1)[0]
+        raise InputError(f'{path} has {count} vectors for "{page}".')
+    if len(bad := np.flatnonzero(~np.isfinite(vectors).all(1))):
+        raise InputError(f'{path} has a value that is not finite, for "{pages[bad[0]]}".')
+
+
+def _parquet(path: Path) -> tuple[pa.StringArray, np.ndarray]:
+    with pq.ParquetFile(path) as file:
+        found = {name.lower(): name for name in file.schema_arrow.names}
+        names = [next((found[n] for n in known if n in found), None) for known in (KEYS, VECTORS)]
+        if None in names:
+            raise InputError(
+                f"{path} needs a key column ({', '.join(KEYS)}) and a list column "
+                f"({', '.join(VECTORS)}). Found: {', '.join(found.values())}."
+            )
+        keys, lists = (column.combine_chunks() for column in file.read(names).columns)
+    if pa.types.is_struct(lists.type):  # a Spark ML vector, as `getVectors()` gives
+        lists = pc.struct_field(lists, "values")
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    if (lengths != lengths[:1]).any():
+        raise InputError(f"{path} has vectors of lengths {lengths.min()} and {lengths.max()}.")
+    distinct, codes = encode_keys(keys, str(path))
+    values = lists.flatten().to_numpy(zero_copy_only=False).astype(np.float32)
+    pages = distinct.take(pa.array(codes, mask=codes < 0))
+    return pages, values.reshape(len(keys), lengths.max(initial=0))
+
+
+def _binary(path: Path, encoding: str) -> tuple[pa.StringArray, np.ndarray]:
+    """A line "count dim", then for each vector its key, a space and its floats."""
+    with open_bytes(path) as file:
+        content = file.read()
+    header = re.match(rb"(\d+) (\d+)\r?\n", content)
+    if not header:
+        raise InputError(f"{path} does not start with a count and a dimension, as word2vec's do.")
+    count, size, at = int(header[1]), 4 * int(header[2]), header.end()
+    pages, floats = [], io.BytesIO()
+    while (space := content.find(b" ", at)) >= 0 and space + size < len(content):
+        pages.append(content[at:space].lstrip(b"\n").decode(encoding))
+        at = space + 1 + size
+        floats.write(content[space + 1 : at])
+    if len(pages) != count or content[at:].strip():
+        raise InputError(
+            f"{path} should hold {count:,} vectors, but is cut short or has a key with a space."
+        )
+    return pa.array(pages, pa.string()), np.frombuffer(floats.getbuffer(), "<f4").reshape(
+        count, size // 4
+    )
+
+
+def _text(path: Path, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
+    """A key and its numbers on each line; word2vec puts "count dim" first, and GloVe does not.
+
+    Lines are split from the right, so a key may have spaces.
+    """
+    with open_text(path, encoding) as file:
+        lines: Iterator[str] = (line.rstrip() for line in file if not line.isspace())
+        first, count, total = list(islice(lines, 1000)), None, 0
+        if first and (header := re.fullmatch(r"(\d+) (\d+)", first[0])):
+            count, dim, first = int(header[1]), int(header[2]), first[1:]
+        else:
+            dim = min(map(_trailing_numbers, first), default=0)
+        lines = chain(first, lines)
+        while block := list(islice(lines, (1 << 22) // max(dim, 1) + 1)):
+            fields = pc.ascii_split_whitespace(block, max_splits=dim, reverse=True)
+            whole = pc.list_value_length(fields).to_numpy() == dim + 1
+            if not whole.all() or dim < 2:
+                line = block[np.argmin(whole)][:60]
+                raise InputError(f"{path} has a line that is not a key and its numbers: {line}")
+            numbers = pc.list_slice(fields, 1).flatten().cast(pa.float32()).to_numpy()
+            total += len(block)
+            yield pc.list_element(fields, 0), numbers.reshape(-1, dim)
+    if count not in (None, total):
+        raise InputError(f"{path} should hold {count:,} vectors, but has {total:,}.")
+
+
+def _trailing_numbers(line: str) -> int:
+    fields = line.split()[:0:-1]
+    return next((at for at, field in enumerate(fields) if not NUMBER.fullmatch(field)), len(fields))

@@ -1,0 +1,32 @@
+"""What every mirror is given."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from stablevec.options import Placing
+from stablevec.training.model import Model
+
+
+@dataclass(frozen=True)
+class Task:
+    """Place `pages` in the frozen space. They and the `anchors` are rows of the fresh model."""
+
+    model: Model
+    anchors: np.ndarray  # in random order
+    embeddings: np.ndarray  # the anchors' frozen embeddings
+    contexts: np.ndarray  # and context vectors; without columns if the space has none
+    pages: np.ndarray
+    placing: Placing
+
+    def hiding(self, hidden: np.ndarray) -> Self:
+        """The task of placing some anchors as if they were new: their answers are left out."""
+        known = np.delete(np.arange(len(self.anchors)), hidden)
+        return replace(
+            self,
+            anchors=self.anchors[known],
+            embeddings=self.embeddings[known],
+            contexts=self.contexts[known],
+            pages=self.anchors[hidden],
+        )

@@ -1,0 +1,84 @@
+"""Version 1 of a space: trained on events, or imported."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from threadpoolctl import threadpool_limits
+
+from stablevec import rules
+from stablevec.clock import When
+from stablevec.events.reader import read_window
+from stablevec.exchange.reading import read_vectors
+from stablevec.lineage import PageRun
+from stablevec.options import Admission, Reading, Training, refuse_unknown
+from stablevec.placement.place import place_first
+from stablevec.runs import tables
+from stablevec.storage.history import History
+from stablevec.storage.log import Draft, Log
+from stablevec.storage.schemas import to_lists
+from stablevec.training.model import Model, outside_model, take_census
+
+
+def train(
+    log: Log,
+    space: str,
+    source: Any,
+    since: When | None,
+    until: When | None,
+    options: Mapping[str, Any],
+) -> PageRun:
+    refuse_unknown(options, Reading, Training, Admission)
+    log.check_room()
+    reading, training = Reading().updated(options), Training().updated(options)
+    admission = Admission().updated(options)
+    bounds = reading.instant(since), reading.instant(until)
+    events, span = read_window(source, reading.updated({"dwell_column": ""}), *bounds)
+    applied = events.reading.updated({"dwell_column": reading.dwell_column})
+    settings: dict[str, Any] = {"kind": "train", "training": training, "admission": admission}
+
+    def plan(history: History) -> Draft[PageRun]:
+        if same := rules.same_run(history, span.window, reading, **settings):
+            return Draft(same)
+        rules.check_new(history)
+        census = take_census(
+            events.within(span.window), reading.session_gap, admission, training.context
+        )
+        given = {"space": space, "window": span.window, "reading": applied}
+        return _draft(Model(census, training), span.inputs, given | settings)
+
+    return log.commit(space, plan)
+
+
+def import_vectors(
+    log: Log, space: str, path: Path, effective_at: When | None, options: Mapping[str, Any]
+) -> PageRun:
+    refuse_unknown(options, Reading, Admission)
+    log.check_room()
+    reading, admission = Reading().updated(options), Admission().updated(options)
+    outside = read_vectors(path, reading.encoding)
+    training = Training().updated({"dim": outside.vectors.shape[1]})
+    settings: dict[str, Any] = {"kind": "import", "vectors": outside.fingerprint}
+
+    def plan(history: History) -> Draft[PageRun]:
+        window = rules.vectors_window(history, outside.fingerprint, reading.instant(effective_at))
+        if same := rules.same_run(history, window, reading, admission=admission, **settings):
+            return Draft(same)
+        rules.check_new(history)
+        model = outside_model(outside.pages, outside.vectors, training)
+        given = {"space": space, "window": window, "reading": reading, "admission": admission}
+        return _draft(model, outside.inputs, given | settings | {"training": training})
+
+    return log.commit(space, plan)
+
+
+def _draft(model: Model, inputs: pa.Table, lineage: dict[str, Any]) -> Draft[PageRun]:
+    with threadpool_limits(1):  # BLAS changes bits with its thread count
+        placement = place_first(model)
+    run = PageRun(version=1, scores=placement.scores, **lineage)
+    stored = tables.page_tables(run, placement, model.census) | {"inputs": inputs}
+    if (contexts := model.vectors[1]).shape[1]:
+        columns = {"page": stored["pages"]["page"], "context": to_lists(contexts)}
+        stored["contexts"] = pa.table(columns)
+    return Draft(run, stored)

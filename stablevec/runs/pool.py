@@ -1,0 +1,153 @@
+"""Snapshots of client vectors: one, or a range of dates from one reading of the events."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from stablevec import clock, rules
+from stablevec.clock import When
+from stablevec.errors import InputError
+from stablevec.events.log import EventLog, Span
+from stablevec.events.reader import read_log
+from stablevec.lineage import PageRun, Snapshot
+from stablevec.options import Pooling, Reading, refuse_unknown
+from stablevec.pooling.clients import Terms, Visits
+from stablevec.pooling.methods import METHODS
+from stablevec.pooling.vlad import fit_centres
+from stablevec.progress import progress
+from stablevec.runs import tables
+from stablevec.storage.history import Entry, History
+from stablevec.storage.layout import check_name
+from stablevec.storage.log import Draft, Log
+from stablevec.storage.schemas import to_lists, to_matrix
+
+
+def pool(
+    log: Log,
+    history: History,
+    source: Any,
+    dates: tuple[When | None, When | None, str | None],
+    name: str | None,
+    replace: bool,
+    allow_partial: bool,
+    options: Mapping[str, Any],
+) -> Iterator[Snapshot]:
+    """`dates` are the first, the last, and the step between them. Without a step, only the last."""
+    refuse_unknown(options, Reading, Pooling)
+    name = check_name(options.get("method") or "mean" if name is None else name, "pooling")
+    recipe, reading = settle(history, name, options)
+    start, end, every = reading.instant(dates[0]), reading.instant(dates[1]), dates[2]
+    if not every and (start or not end):
+        raise InputError("Give --as-of for one snapshot, or --every for a range of them.")
+    start = (start or history.trained.effective_at) if every else end
+    assert start
+    rules.check_effective(history, start)
+    length = clock.span(recipe.window)
+    events = read_log(source, reading, start - length, end)
+    moments = rules.dates(start, every, end, events.end, reading.timezone) if every else [start]
+    job = _Job(name, recipe, events, replace, allow_partial)
+    spans = [events.span(moment - length, moment) for moment in moments]
+    for span in spans:  # so that bad input is refused before the first commit
+        job.check(history, span)
+    with progress("Pooling", len(spans)) as advance:
+        for span in spans:
+            yield log.commit(history.space, partial(job.plan, span=span))
+            advance(1)
+
+
+def settle(history: History, name: str, options: Mapping[str, Any]) -> tuple[Pooling, Reading]:
+    """The recipe and the reading options, which a pooling remembers from its first snapshot."""
+    first = [entry.run for entry in history.snapshots(name, replaced_too=True)[:1]]
+    recipe = first[0].recipe.updated(options) if first else Pooling.of(options)
+    rules.check_recipe(history, name, recipe)
+    reading = (first[0] if first else history.trained).reading
+    if not first and not reading.dwell_column:  # training did not look for one
+        reading = reading.model_copy(update={"dwell_column": None})
+    unused = {} if METHODS[recipe.method].timed else {"session_column": "", "dwell_column": ""}
+    return recipe, reading.updated({**options, **unused, "order_column": ""})
+
+
+def centres_of(history: History, name: str, recipe: Pooling) -> np.ndarray:
+    """A pooling's centres are fitted once, on version 1. A method without any has no rows."""
+    if not recipe.centres:
+        return np.empty((0, history.dim()), np.float32)
+    if first := history.snapshots(name, replaced_too=True)[:1]:
+        return to_matrix(history.read("centres", first)["centre"], history.dim())
+    vectors = tables.page_vectors(history, history.versions[:1])[1]
+    return fit_centres(vectors, recipe.centres, history.trained.training.seed)
+
+
+def terms_of(
+    history: History, recipe: Pooling, centres: np.ndarray, versions: list[Entry[PageRun]]
+) -> Terms:
+    return Terms.of(recipe, *tables.page_vectors(history, versions), centres)
+
+
+@dataclass(frozen=True)
+class _Job:
+    name: str
+    recipe: Pooling
+    log: EventLog
+    replace: bool
+    allow_partial: bool
+
+    @cached_property
+    def visits(self) -> Visits:
+        return Visits(self.log.events, self.recipe, self.log.reading.session_gap)
+
+    def check(self, history: History, span: Span) -> Snapshot | None:
+        """Refuse what may not be pooled. Returns the existing snapshot if it is this very one."""
+        window, version = span.window, len(history.effective(span.window.until))
+        rules.check_recipe(history, self.name, self.recipe, self.log.reading)
+        if old := self._existing(history, window.until):
+            newer = version if version != old.run.version else None
+            if old.run.window.fingerprint == window.fingerprint and not (self.replace and newer):
+                return old.run.model_copy(update={"repeated": True, "newer": newer})
+            if not self.replace:
+                raise InputError(
+                    f'"{self.name}" already has a snapshot as of {clock.show(window.until)}, made '
+                    f"from other events ({old.run.window.events.used:,} then, "
+                    f"{window.events.used:,} now). Pass --replace to replace it."
+                )
+        if not self.allow_partial:
+            rules.check_whole(history, window, span.extent, "--window and a new --name")
+        return None
+
+    def plan(self, history: History, span: Span) -> Draft[Snapshot]:
+        if same := self.check(history, span):
+            return Draft(same)
+        window, versions = span.window, history.effective(span.window.until)
+        centres = centres_of(history, self.name, self.recipe)
+        terms = terms_of(history, self.recipe, centres, versions)
+        clients = self.visits.pool(terms, window.since, window.until)
+        if not len(clients.ids):
+            raise InputError(
+                f"No page of the window until {clock.show(window.until)} has a vector in this "
+                "space. Check --page-column, or refresh the space first."
+            )
+        old = self._existing(history, window.until)
+        run = Snapshot(
+            space=history.space,
+            version=len(versions),
+            window=window,
+            reading=self.log.reading,
+            pooling=self.name,
+            recipe=self.recipe,
+            dim=terms.dim,
+            clients=len(clients.ids),
+            coverage=clients.covered.sum() / window.events.used,
+            replaces=old.commit.id if old else None,
+        )
+        stored = {"clients": tables.client_rows(history, run, clients), "inputs": span.inputs}
+        if len(centres) and self.name not in history.poolings:
+            columns = {"pooling": [self.name] * len(centres), "centre": to_lists(centres)}
+            stored["centres"] = pa.table(columns)
+        return Draft(run, stored)
+
+    def _existing(self, history: History, as_of: datetime) -> Entry[Snapshot] | None:
+        return next((e for e in history.snapshots(self.name) if e.run.as_of == as_of), None)

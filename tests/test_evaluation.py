@@ -1,0 +1,171 @@
+import csv
+import io
+import json
+from html.parser import HTMLParser
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from logs import SMALL, app_log, contents, day, section, sections_log, shuffled, visits
+
+from stablevec import InputError, Store
+from stablevec.demo import bank
+from stablevec.evaluation.labels import read_tasks
+from stablevec.evaluation.thresholds import calibrate
+from stablevec.options import Reading
+from stablevec.placement.decisions import Frozen
+
+
+@pytest.fixture(scope="module")
+def sections(tmp_path_factory):
+    return Store(tmp_path_factory.mktemp("store")).train("app", sections_log(12), dim=16)
+
+
+def later(**options):
+    return sections_log(12, first=31, last=61, seed=1, **options)
+
+
+def test_drift_is_quiet_on_another_sample(sections):
+    for events in (later(), sections_log(12, seed=2)):  # after the version, and beside it
+        found = sections.drift(events)
+        assert (found.verdict, len(found.changed), found.tested) == ("fine", 0, 120)
+
+
+def test_drift_finds_the_pages_that_moved_though_old_events_come_too(sections):
+    found = sections.drift(pa.concat_tables([sections_log(12), later(moved=["0:1", "5:5"])]))
+    assert (found.verdict, sorted(found.changed["page"].to_pylist())) == ("fine", ["0:1", "5:5"])
+
+
+def test_drift_tells_a_refresh_from_a_retrain(sections, cli):
+    grown = pa.concat_tables([later(), visits(["0:0", "new"], 31, 61, 100, clients=99)])
+    found = sections.drift(grown)
+    assert (found.verdict, found.coverage_then, found.coverage_now < 0.99) == ("refresh", 1, True)
+    pq.write_table(shuffled(later()), "shuffled.parquet")
+    arguments = "drift", "app", "shuffled.parquet", "--store", sections._log.layout.root
+    assert cli(*arguments).out.startswith("Verdict: train a new space")
+    assert len(json.loads(cli(*arguments, "--format", "json").out)[0]["changed"]) > 100
+
+
+def test_the_mirror_table_tells_a_good_log_from_a_bad_one(sections):
+    good, bad = (
+        sections.evaluate_mirror(e, mirrors=["ridge", "svd"]) for e in (later(), shuffled(later()))
+    )
+    assert good["mirror"].to_pylist() == ["ridge", "svd"]
+    for column in ("cosine", "kmeans_10", "kmeans_15", "neighbours"):
+        assert pc.min(good[column]).as_py() > 0.7 > 0.5 > pc.max(bad[column]).as_py()
+    assert (
+        pc.max(good["relative_error"]).as_py() < 0.3 < 0.9 < pc.min(bad["relative_error"]).as_py()
+    )
+
+
+def test_evaluate_mirror_prints_both_tables_and_writes_nothing(space, store, events, cli):
+    pq.write_table(events, "events.parquet")
+    files = contents(store.path)
+    out = cli("evaluate", "mirror", "app", "events.parquet", "--mirror", "svd").out
+    assert "kmeans_15" in out
+    assert "Recommended: --max-distance 0.1 --min-similarity 0.75" in out
+    assert contents(store.path) == files
+
+
+def test_calibration_counts_false_and_missed_matches():
+    axes = np.eye(4, dtype=np.float32)
+    pages = {f"family-one-{c * 3}-of-pages": axes[0] for c in "abcd"}  # 0.13 apart
+    pages |= {f"the-other-long-family-{c * 7}": axes[1] for c in "abc"}  # 0.24 apart
+    pages["the-other-long-family-ddddddd"] = axes[2]
+    vectors = np.array([*pages.values()])
+    rows = calibrate(Frozen(pa.array(pages), vectors, vectors, {})).to_pylist()
+    counts = {
+        r["max_distance"]: (r["matched"], r["false"], r["missed"])
+        for r in rows
+        if r["min_similarity"] == 0.75
+    }
+    assert (counts[0.1], counts[0.15], counts[0.3]) == ((0, 0, 7), (4, 0, 3), (5, 1, 3))
+    assert [row["max_distance"] for row in rows if row["recommended"]] == [0.15]
+
+
+@pytest.fixture(scope="module")
+def banking(tmp_path_factory):
+    events, labels = bank.generate(day(540), clients=1000)
+    space = Store(tmp_path_factory.mktemp("bank")).train("app", events, until=day(270), dim=16)
+    space.refresh(events, until=day(540))
+    return space, events, labels
+
+
+def test_the_downstream_table_has_each_task_and_method(banking):
+    space, events, labels = banking
+    labels = labels.append_column("income", pc.multiply(labels["employed"].cast(pa.int8()), 0.5))
+    chosen = ["employed", "expertise", "income:regression"]
+    rows = space.evaluate_downstream(events, labels, as_of=day(270), label=chosen).to_pylist()
+    assert [row["dim"] for row in rows] == [16, 16, 16, 48, 80, 160] * 3
+    for (random, *pooled), metric, chance in zip(
+        np.reshape(rows, (3, 6)), ["auc", "macro f1", "r2"], [0.5, 0.25, 0], strict=True
+    ):
+        assert (random["metric"], random["score"]) == (metric, pytest.approx(chance, abs=0.06))
+        assert all(row["score"] > chance + 0.05 > row["spread"] > 0 for row in pooled)
+
+
+def test_a_client_is_never_on_both_sides_of_a_fold(banking):
+    space, events, labels = banking
+    coin = pa.array(np.random.default_rng(0).random(len(labels)) < 0.5)
+    repeated = pa.concat_tables([pa.table({"client_id": labels["client_id"], "coin": coin})] * 4)
+    options = {"as_of": day(270), "methods": ["mean"], "estimator": "boosting"}
+    assert space.evaluate_downstream(events, repeated, **options)["score"][0].as_py() < 0.6
+
+
+def test_a_frozen_model_survives_a_refresh_but_not_a_retrain(banking, cli):
+    space, events, labels = banking
+    pq.write_table(events, "events.parquet")
+    labels.to_pandas().to_csv("labels.csv", sep=";", index=False)
+    command = "evaluate downstream app events.parquet --labels labels.csv --label Employed"
+    dates = "--frozen-at", day(270), "--as-of", day(540), "--window", "120d"
+    out = cli(*command.split(), *dates, "--store", space._log.layout.root, "--format", "csv").out
+    rows = {row["space"]: row for row in csv.DictReader(io.StringIO(out))}
+    auc = {name: float(row["score"]) for name, row in rows.items()}
+    assert auc["refreshed"] > max(auc["stale"], auc["retrained"], auc["then"] - 0.1)
+    assert float(rows["stale"]["coverage"]) < 0.8 < 0.99 < float(rows["refreshed"]["coverage"])
+
+
+def test_labels_take_their_kind_from_their_values(tmp_path, banking):
+    lines = [
+        f"{n};{'Yes' if n % 2 else 'no '};{n % 3};{n},5;name{n};{n if n % 2 else ''}"
+        for n in range(60)
+    ]
+    (file := tmp_path / "labels.csv").write_text("\n".join(["client_id;a;b;c;d;e", *lines]))
+    found = [(task.name, task.kind, len(task.values)) for task in read_tasks(file, Reading(), [])]
+    expected = ["binary", "multiclass", "regression", "regression"]
+    assert found == list(zip("abce", expected, [60, 60, 60, 30], strict=True))
+    with pytest.raises(InputError, match="60 distinct values"):
+        read_tasks(file, Reading(), ["d"])
+    with pytest.raises(InputError, match="Check that the ids"):
+        banking[0].evaluate_downstream(banking[1], file, as_of=day(270))
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts, self.links = [], [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
+
+    def handle_data(self, text):
+        self.texts.append(text)
+
+
+def test_the_report_is_one_file_in_which_names_stay_text(store, cli, tmp_path):
+    name = "<script>alert(1)</script>$x^{$ &amp; a long name {}".replace
+    old, new = name("{}", "1"), name("{}", "2")
+    parts = [
+        visits(section("cards"), n, n + 30, 60, 9, always=[p]) for n, p in ((0, old), (30, new))
+    ]
+    events = app_log(*parts)
+    space = store.train("app", events, until=day(30), **SMALL)
+    assert Page(space.report()).tags.count("svg") == 2
+    space.refresh(events)
+    page = Page((tmp_path / cli("report", "app").out.strip()).read_text())
+    assert (page.tags.count("svg"), "script" in page.tags, new in page.texts) == (5, False, True)
+    assert {link[0] for link in page.links} == {"#"}

@@ -43,7 +43,7 @@ def generate(events: int, pages: int, session_length: float = 10, seed: int = 0)
 
     order = np.argsort(time, kind="stable")
     client = rng.integers(0, max(len(lengths) // 4, 1), len(lengths))[session]
-    tags = rng.integers(0, 2**32, pages)
+    tags = np.random.default_rng(0).integers(0, 2**32, pages)
     names = pa.array([f"area{p // 2000}:section{p // 100}:{tags[p]:08x}" for p in range(pages)])
 
     def label(prefix: str, numbers: np.ndarray) -> pa.Array:

@@ -53,6 +53,7 @@ class MirrorScore(Record):
     held_out: int
     mse: float
     relative_error: float  # the MSE over that of the mean vector: 1 is no better than a guess
+    linear_error: float  # the same for a linear map, which page names cannot help
     cosine: float
     confidence_rank: float  # Spearman's correlation of their confidence with their cosine
 
@@ -126,13 +127,15 @@ class PageRun(Run):
         mirror, placing = self.scores.mirror, self.placing
         if not (mirror and placing and self.scores.added):
             return None
-        if mirror.relative_error <= placing.max_error:
+        # Telling names can place anchors well from a log that has nothing to do with them.
+        if max(mirror.relative_error, 2 * mirror.linear_error - 1) <= placing.max_error:
             return None
         return (
-            f"The gate refuses this refresh: its mirror has {mirror}, where 1 is no better than "
-            f"the mean vector and --max-error is {placing.max_error}. Check that the input is "
-            "this space's, or widen the window with --since. If the pages have really changed "
-            "(see `stablevec drift`), train a new space."
+            f"The gate refuses this refresh. The relative error on held-out anchors is "
+            f"{mirror.relative_error:.2f}, and {mirror.linear_error:.2f} for a linear map; 1 is no "
+            f"better than the mean vector, and --max-error is {placing.max_error}. Check that the "
+            "input is this space's, or widen the window with --since. If the pages have really "
+            "changed (see `stablevec drift`), train a new space."
         )
 
     @property

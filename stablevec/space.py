@@ -170,7 +170,7 @@ class Space:
     def evaluate_matcher(self) -> pa.Table:
         """False and missed matches for each pair of thresholds, with one `recommended`."""
         from stablevec.evaluation.thresholds import calibrate
-        from stablevec.runs.tables import frozen_space
+        from stablevec.runs.page_tables import frozen_space
 
         return calibrate(frozen_space(self._history()))
 

@@ -193,6 +193,7 @@ def test_a_client_on_old_pages_keeps_its_bits_across_a_refresh(space, events, me
             table([("c", p, day(as_of - 1)) for p in pages]),
             as_of=day(as_of),
             window="2d",
+            session_column="",
             method=method,
         )
         return space.clients(day(as_of), method)

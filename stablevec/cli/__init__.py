@@ -1,5 +1,6 @@
 """Thin commands over the Python interface. Each imports what it needs only when it runs."""
 
+import gc
 import os
 import sys
 from importlib.machinery import ModuleSpec
@@ -41,6 +42,7 @@ class _WithoutPandas:
 def main() -> None:
     if "pandas" not in sys.modules and sys.argv[1:2] != ["demo"]:
         sys.meta_path.insert(0, _WithoutPandas())
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
     try:
         app(prog_name="stablevec")
     except BrokenPipeError:  # as with `| head`
@@ -50,3 +52,5 @@ def main() -> None:
 
         print("Error:", *map(printable, str(error).split("\n")), file=sys.stderr)
         sys.exit(1 if isinstance(error, GateError) else 2)
+    finally:
+        gc.freeze()  # nor is there a need to collect any on the way out

@@ -17,7 +17,8 @@ from stablevec.events.reader import read_log
 from stablevec.lineage import PageRun
 from stablevec.options import Reading, refuse_unknown
 from stablevec.placement.mirror import MIRRORS
-from stablevec.runs import pool, tables
+from stablevec.runs import pool
+from stablevec.runs.page_tables import frozen_space
 from stablevec.runs.refresh import Refresh
 from stablevec.storage.history import History
 from stablevec.training.model import Model, take_census
@@ -35,9 +36,7 @@ def mirrors(
 
     refresh = Refresh.read(history, source, vectors, (*dates, None), options)
     model = refresh.fresh_model(history, refresh.span(history, refresh.untils[0]))
-    return compare_mirrors(
-        model, tables.frozen_space(history), refresh.placing, names or [*MIRRORS]
-    )
+    return compare_mirrors(model, frozen_space(history), refresh.placing, names or [*MIRRORS])
 
 
 def drift(
@@ -59,7 +58,7 @@ def drift(
     profiles = history.read("profiles", history.versions, ["page", "profile"])
     rows = pc.index_in(profiles["page"], counts["page"])
     baseline = counts.take(rows).append_column("profile", profiles["profile"])
-    frozen, last = tables.frozen_space(history), history.entries(PageRun)[-1].run
+    frozen, last = frozen_space(history), history.entries(PageRun)[-1].run
     with threadpool_limits(1):
         return measure_drift(
             log.within(window), window, reading.session_gap, frozen, baseline, last
@@ -96,7 +95,7 @@ def downstream(
     log = read_log(source, reading, min(since, retraining) if frozen_at else since, as_of)
 
     def setting(name: str, moment: datetime, version_at: datetime) -> Setting:
-        vectors = tables.page_vectors(history, history.effective(version_at))
+        vectors = history.vectors(history.effective(version_at))
         return Setting(name, moment, *vectors, history.trained.scores.added)
 
     settings = [setting("then" if frozen_at else history.space, fitted_at, fitted_at)]

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from stablevec.compute import parallel
 from stablevec.events.hashing import hash_names, survey
-from stablevec.events.keys import encode_keys
+from stablevec.events.keys import encode_keys, filled
 from stablevec.events.sources import Chunk, blamed_on
 from stablevec.events.times import parse_times
 from stablevec.options import Reading
@@ -51,7 +51,7 @@ def decode(chunk: Chunk, reading: Reading) -> tuple[Batch, int]:
     """The chunk's events, and how many rows lacked a client, a page or a time."""
     with blamed_on(chunk.source):
         table = chunk.load()
-    column = {role: table[name].combine_chunks() for role, name in chunk.columns.items()}
+    column = {role: _whole(table[name]) for role, name in chunk.columns.items()}
     where = {role: f'{chunk.source}, column "{name}",' for role, name in chunk.columns.items()}
 
     def keys(role: str) -> tuple[pa.StringArray, np.ndarray]:
@@ -71,7 +71,7 @@ def decode(chunk: Chunk, reading: Reading) -> tuple[Batch, int]:
     if "dwell" in column:
         seconds = _numbers(column["dwell"], pa.float64(), -1, where["dwell"])
         extras["dwell"] = np.where(seconds >= 0, np.minimum(seconds, 1e9), -1)
-    batch = Batch(clients, pages, client, page, times.fill_null(0).to_numpy(), **extras)
+    batch = Batch(clients, pages, client, page, filled(times, 0), **extras)
     timed = batch.time > 0  # 1970-01-01 and earlier are what systems write for "unknown"
     complete = (client >= 0) & (page >= 0) & timed
     blank = (client < 0) & (page < 0) & ~timed
@@ -84,7 +84,7 @@ def merge(batches: list[Batch]) -> Batch:
         maps = np.split(unified.indices.to_numpy(), np.cumsum([len(each) for each in names[:-1]]))
         merged = np.empty(ends[-1], np.int32)
         for to, code, out in zip(maps, codes, np.split(merged, ends[:-1]), strict=True):
-            to.take(code, out=out, mode="clip")
+            out[:] = pc.take(to, code, boundscheck=False).to_numpy()
         return unified.dictionary, merged
 
     def rows(name: str) -> np.ndarray:
@@ -95,8 +95,10 @@ def merge(batches: list[Batch]) -> Batch:
         return np.concatenate(parts)
 
     ends = np.cumsum([len(batch.time) for batch in batches])
-    (clients, client), (pages, page), rest = parallel.together(
+    # One thread can do the rest, and start numba, in the time that another takes for the clients.
+    (clients, client), _, (pages, page), rest = parallel.together(
         lambda: keys([batch.clients for batch in batches], [batch.client for batch in batches]),
+        lambda: hash_names(batches[0].pages[:1]),
         lambda: keys([batch.pages for batch in batches], [batch.page for batch in batches]),
         lambda: {name: rows(name) for name in ("time", *ABSENT)},
         work=ends[-1],
@@ -104,11 +106,15 @@ def merge(batches: list[Batch]) -> Batch:
     return Batch(clients, pages, client, page, **rest)
 
 
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def _numbers(column: pa.Array, kind: pa.DataType, missing: int, where: str) -> np.ndarray:
     with blamed_on(where):
         if pa.types.is_string(column.type):
             column = pc.if_else(pc.equal(column, ""), None, pc.utf8_trim_whitespace(column))
-        return column.cast(kind).fill_null(missing).to_numpy()
+        return filled(column.cast(kind), missing)
 
 
 def _used(names: pa.StringArray, codes: np.ndarray) -> tuple[pa.StringArray, np.ndarray]:

@@ -51,15 +51,19 @@ def survey(
     """
     counts, edges, total = np.zeros(3, np.int64), np.zeros((3, 2), np.int64), np.uint64(0)
     edges[:, 0] = np.iinfo(np.int64).max
+    first, last = edges[1]
     for event in range(len(time)):
-        side = (time[event] >= start) + (time[event] >= stop)
-        counts[side] += 1
-        edges[side, 0] = min(edges[side, 0], time[event])
-        edges[side, 1] = max(edges[side, 1], time[event])
-        if side == 1:
-            state = _mix(client_hashes[client[event]] + np.uint64(time[event]))
-            state = _mix(state + page_hashes[page[event]])
+        if start <= time[event] < stop:
+            first, last = min(first, time[event]), max(last, time[event])
+            state = _mix(client_hashes[np.uint32(client[event])] + np.uint64(time[event]))
+            state = _mix(state + page_hashes[np.uint32(page[event])])
             if len(dwell) and dwell[event] >= 0:
                 state = _mix(state + np.uint64(dwell[event] * 1e6))
             total += _mix(state + (session[event] if len(session) else np.uint64(0)))
+        else:
+            side = 2 * (time[event] >= stop)
+            counts[side] += 1
+            edges[side, 0] = min(edges[side, 0], time[event])
+            edges[side, 1] = max(edges[side, 1], time[event])
+    counts[1], edges[1, 0], edges[1, 1] = len(time) - counts[0] - counts[2], first, last
     return counts, edges, total

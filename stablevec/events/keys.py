@@ -9,6 +9,10 @@ import pyarrow.compute as pc
 from stablevec.errors import InputError
 
 
+def filled(numbers: pa.Array, missing: int) -> np.ndarray:
+    return (numbers.fill_null(missing) if numbers.null_count else numbers).to_numpy()
+
+
 def encode_keys(column: pa.Array, where: str) -> tuple[pa.StringArray, np.ndarray]:
     """Distinct keys as text, and each row's position among them: -1 if null or empty."""
     if pa.types.is_string_view(column.type) or pa.types.is_null(column.type):
@@ -29,7 +33,7 @@ def encode_keys(column: pa.Array, where: str) -> tuple[pa.StringArray, np.ndarra
         names = pa.array(values.astype(np.int64), mask=missing)
     names = names.cast(pa.string()).fill_null("")
     names.validate(full=True)
-    codes = encoded.indices.cast(pa.int32()).fill_null(-1).to_numpy()
+    codes = filled(encoded.indices.cast(pa.int32()), -1)
     if (empty := pc.equal(names, "").to_numpy(zero_copy_only=False)).any():
         codes = np.where(empty[codes], np.int32(-1), codes)
     return names, codes

@@ -71,7 +71,8 @@ class EventLog:
         ends = np.cumsum([0, *(source.events for source in self.sources)])
         cuts = np.union1d(ends, np.arange(0, ends[-1], 1 << 20))
         surveys = list(parallel.stream(part, map(slice, cuts[:-1], cuts[1:])))
-        counts, edges, prints = map(np.array, zip(*surveys, strict=True))
+        counts, edges = (np.array([each[at] for each in surveys]) for at in (0, 1))
+        prints = np.array([each[2] for each in surveys], np.uint64)
         before, used, after = counts.sum(0)
         if not used:
             raise empty_window(since, until, self.edges)

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from statistics import multimode
 
 import numpy as np
 import pyarrow as pa
@@ -125,7 +126,7 @@ def _text(path: Path, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarra
         if first and (header := re.fullmatch(r"(\d+) (\d+)", first[0])):
             count, dim, first = int(header[1]), int(header[2]), first[1:]
         else:
-            dim = min(map(_trailing_numbers, first), default=0)
+            dim = min(multimode(map(_trailing_numbers, first)), default=0)
         lines = chain(first, lines)
         while block := list(islice(lines, (1 << 22) // max(dim, 1) + 1)):
             fields = pc.ascii_split_whitespace(block, max_splits=dim, reverse=True)

@@ -11,41 +11,48 @@ PENALTIES = np.logspace(-4, 2, 9)
 @dataclass(frozen=True)
 class Ridge:
     centre: np.ndarray
+    basis: np.ndarray  # from centred inputs to their principal components
+    reach: np.ndarray  # how far from the centre each component is followed
     slopes: np.ndarray
     offset: np.ndarray
     misses: np.ndarray  # for each row of the fit, its target less what all the others predict
-    influence: np.ndarray  # and how its target moves the prediction for a centred input
+    influence: np.ndarray  # and how its target moves the prediction for some components
 
     def __call__(self, rows: np.ndarray, without_own: int = 0) -> np.ndarray:
-        """Predict. Each of the first `without_own` rows ignores the fit's row of its number."""
-        centred, own = rows - self.centre, slice(without_own)
-        predicted = centred @ self.slopes + self.offset
-        pull = np.vecdot(centred[own], self.influence[own]) + 1 / len(self.misses)
+        """Predict. Each of the first `without_own` rows ignores the fit's row of its number.
+
+        A new page can lie far out where the fitted rows barely vary, and the slope is noise.
+        So the line is not followed much beyond them.
+        """
+        parts, own = (rows - self.centre) @ self.basis, slice(without_own)
+        parts = parts.clip(-self.reach, self.reach)
+        predicted = parts @ self.slopes + self.offset
+        pull = np.vecdot(parts[own], self.influence[own]) + 1 / len(self.misses)
         predicted[own] -= pull[:, None] * self.misses[own]
         return predicted.astype(np.float32)
 
     @classmethod
     def fit(cls, inputs: np.ndarray, targets: np.ndarray) -> Self:
-        """Regress on standardized inputs, with the penalty of least leave-one-out error.
+        """Regress with the penalty of least leave-one-out error. Inputs must share one scale.
 
         One eigendecomposition gives that error for every penalty (Rifkin and Lippert, 2007).
         """
-        inputs, count = inputs.astype(np.float64), len(inputs)
-        centre, spread, offset = inputs.mean(0), inputs.std(0), targets.mean(0, np.float64)
-        spread = np.maximum(spread, 1e-2 * np.median(spread) + 1e-12)
-        standard, wanted = (inputs - centre) / spread, targets - offset
-        values, basis = np.linalg.eigh(standard.T @ standard)
-        rotated = standard @ basis
-        moments, squares = rotated.T @ wanted, np.square(rotated)
+        centre, offset = inputs.mean(0, np.float64), targets.mean(0, np.float64)
+        centred, wanted = inputs - centre, targets - offset
+        values, basis = np.linalg.eigh(centred.T @ centred)
+        parts = centred @ basis
+        moments, squares = parts.T @ wanted, np.square(parts)
 
         def misses(penalty: float) -> np.ndarray:
             inverse = 1 / (values + penalty)
-            leverage = squares @ inverse + 1 / count
-            return (wanted - rotated @ (moments * inverse[:, None])) / (1 - leverage)[:, None]
+            leverage = squares @ inverse + 1 / len(inputs)
+            return (wanted - parts @ (moments * inverse[:, None])) / (1 - leverage)[:, None]
 
-        penalty = min(PENALTIES * count, key=lambda penalty: np.square(misses(penalty)).sum())
-        back = basis.T / (values + penalty)[:, None] / spread
-        return cls(centre, back.T @ moments, offset, misses(penalty), rotated @ back)
+        penalties = PENALTIES * (values.mean() + 1e-30)
+        penalty = min(penalties, key=lambda penalty: np.square(misses(penalty)).sum())
+        inverse, reach = 1 / (values + penalty), 1.25 * np.abs(parts).max(0)
+        slopes = moments * inverse[:, None]
+        return cls(centre, basis, reach, slopes, offset, misses(penalty), parts * inverse)
 
 
 def procrustes(inputs: np.ndarray, targets: np.ndarray, queries: np.ndarray) -> np.ndarray:

@@ -76,16 +76,18 @@ def mirror_pages(task: Task) -> Mirrored:
     rotated = procrustes(fresh[known.anchors], known.embeddings, fresh[rows])
     lengths = np.linalg.norm([placed, placed - mean], axis=2) + 1e-9
     signs = [np.log1p(task.model.census.events[rows]), *np.log(lengths), cosine(placed, rotated)]
-    evidence = np.column_stack(signs)
+    evidence = np.column_stack([sign / (sign[: len(hidden)].std() + 1e-3) for sign in signs])
     expected = Ridge.fit(evidence[: len(hidden)], cosines[:, None])
     confidence = expected(evidence[len(hidden) :])[:, 0].clip(cosines.min(), cosines.max())
 
+    linear = Ridge.fit(fresh[task.anchors[:4000]], task.embeddings[:4000])
     mse = np.square(held_out - truth).mean(dtype=np.float64)
     score = MirrorScore(
         anchors=count,
         held_out=len(hidden),
         mse=mse,
         relative_error=mse / max(np.square(truth - mean).mean(dtype=np.float64), 1e-30),
+        linear_error=np.square(linear.misses).mean() / max(task.embeddings.var(0).mean(), 1e-30),
         cosine=cosines.mean(),
         confidence_rank=_spearman(cosines - expected.misses[:, 0], cosines),
     )

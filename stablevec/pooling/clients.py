@@ -18,6 +18,8 @@ from stablevec.options import Pooling
 from stablevec.pooling.dwell import time_spent
 from stablevec.pooling.methods import METHODS
 
+RUN = 256
+
 
 @dataclass(frozen=True)
 class Terms:
@@ -53,7 +55,10 @@ class Clients:
 class Visits:
     """A log's events, arranged once by client, from which each window is then pooled."""
 
-    def __init__(self, events: Batch, recipe: Pooling, session_gap: str) -> None:
+    def __init__(
+        self, events: Batch, recipe: Pooling, session_gap: str, one_window: bool = False
+    ) -> None:
+        """If all the events lie in the `one_window` that will be asked for, times may be spared."""
         self._events, self._recipe, self._method = events, recipe, METHODS[recipe.method]
         self._opens = np.empty(0, bool)
 
@@ -67,7 +72,8 @@ class Visits:
         (self._offsets, rows), self._by_id = parallel.together(
             arrange, lambda: pc.sort_indices(events.clients).to_numpy(), work=len(events.time)
         )
-        columns = (events.time, events.page, events.dwell)
+        time = events.time[:0] if one_window and not self._method.timed else events.time
+        columns = (time, events.page, events.dwell)
         self._time, self._page, self._dwell = parallel.together(
             *(partial(_take, column, rows) for column in columns), work=len(events.time)
         )
@@ -83,9 +89,21 @@ class Visits:
         counts = _count(*events)
         kept = self._by_id[counts[self._by_id, 1] > 0]
 
+        # A tuple's length is compiled in as a constant, which unrolls the sums of short vectors.
+        width = (0,) * (terms.values.shape[1] if terms.values.shape[1] <= 128 else 1)
+
         def embeddings(some: slice) -> np.ndarray:
             out = np.empty((len(kept[some]), terms.dim), np.float32)
-            _sum(kept[some], *events, seconds, terms.values, terms.blocks, self._method.unit, out)
+            _sum(
+                kept[some],
+                *events,
+                seconds,
+                terms.values,
+                terms.blocks,
+                self._method.unit,
+                out,
+                width,
+            )
             return out
 
         return Clients(
@@ -110,7 +128,7 @@ def _count(
     for client in range(len(counts)):
         inside = known = 0
         for at in range(offsets[client], offsets[client + 1]):
-            counted = (time[at] >= since) & (time[at] < until)
+            counted = len(time) == 0 or (time[at] >= since) & (time[at] < until)
             inside += counted
             known += counted & (row[page[at]] >= 0)
         counts[client, 0], counts[client, 1] = inside, known
@@ -131,19 +149,27 @@ def _sum(
     blocks: np.ndarray,
     unit: bool,
     out: np.ndarray,
+    width: tuple[int, ...],
 ) -> None:
     """Sums are float64, which has 29 bits to spare: the events' order does not show."""
-    dim = values.shape[1]
+    dim = len(width) if len(width) > 1 else values.shape[1]
     sums = np.zeros((out.shape[1] // dim, dim))
-    flat = sums.ravel()
+    flat, rows, weights = sums.ravel(), np.empty(RUN, np.uint32), np.ones(RUN)
     for number, client in enumerate(clients):
         total = 0.0
-        for at in range(offsets[client], offsets[client + 1]):
-            if since <= time[at] < until and row[page[at]] >= 0:
-                known, weight = np.uint64(row[page[at]]), seconds[at] if len(seconds) else 1.0
-                block = np.uint64(blocks[known])
+        for first in range(offsets[client], offsets[client + 1], RUN):
+            # Chosen first, without branches, so that the cache misses of the sums overlap.
+            count = 0
+            for at in range(first, min(first + RUN, offsets[client + 1])):
+                rows[count] = known = row[np.uint32(page[at])]
+                if len(seconds):
+                    weights[count] = seconds[at]
+                count += (known >= 0) & (len(time) == 0 or (time[at] >= since) & (time[at] < until))
+            for at in range(count):
+                vector, weight = rows[at], weights[at]
+                block = np.uint64(blocks[vector]) if len(sums) > 1 else np.uint64(0)
                 for k in range(dim):
-                    sums[block, k] += weight * values[known, k]
+                    sums[block, k] += weight * values[vector, k]
                 total += weight
         if unit:
             total = 1e-300

@@ -14,7 +14,7 @@ from stablevec.exchange.reading import read_vectors
 from stablevec.lineage import PageRun
 from stablevec.options import Admission, Reading, Training, refuse_unknown
 from stablevec.placement.place import place_first
-from stablevec.runs import tables
+from stablevec.runs.page_tables import page_tables
 from stablevec.storage.history import History
 from stablevec.storage.log import Draft, Log
 from stablevec.storage.schemas import to_lists
@@ -77,7 +77,7 @@ def _draft(model: Model, inputs: pa.Table, lineage: dict[str, Any]) -> Draft[Pag
     with threadpool_limits(1):  # BLAS changes bits with its thread count
         placement = place_first(model)
     run = PageRun(version=1, scores=placement.scores, **lineage)
-    stored = tables.page_tables(run, placement, model.census) | {"inputs": inputs}
+    stored = page_tables(run, placement, model.census) | {"inputs": inputs}
     if (contexts := model.vectors[1]).shape[1]:
         columns = {"page": stored["pages"]["page"], "context": to_lists(contexts)}
         stored["contexts"] = pa.table(columns)

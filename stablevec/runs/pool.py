@@ -20,7 +20,7 @@ from stablevec.pooling.clients import Terms, Visits
 from stablevec.pooling.methods import METHODS
 from stablevec.pooling.vlad import fit_centres
 from stablevec.progress import progress
-from stablevec.runs import tables
+from stablevec.runs.client_tables import client_rows
 from stablevec.storage.history import Entry, History
 from stablevec.storage.layout import check_name
 from stablevec.storage.log import Draft, Log
@@ -50,7 +50,7 @@ def pool(
     length = clock.span(recipe.window)
     events = read_log(source, reading, start - length, end)
     moments = rules.dates(start, every, end, events.end, reading.timezone) if every else [start]
-    job = _Job(name, recipe, events, replace, allow_partial)
+    job = _Job(name, recipe, events, replace, allow_partial, one_window=not every)
     spans = [events.span(moment - length, moment) for moment in moments]
     for span in spans:  # so that bad input is refused before the first commit
         job.check(history, span)
@@ -78,14 +78,14 @@ def centres_of(history: History, name: str, recipe: Pooling) -> np.ndarray:
         return np.empty((0, history.dim()), np.float32)
     if first := history.snapshots(name, replaced_too=True)[:1]:
         return to_matrix(history.read("centres", first)["centre"], history.dim())
-    vectors = tables.page_vectors(history, history.versions[:1])[1]
+    vectors = history.vectors(history.versions[:1])[1]
     return fit_centres(vectors, recipe.centres, history.trained.training.seed)
 
 
 def terms_of(
     history: History, recipe: Pooling, centres: np.ndarray, versions: list[Entry[PageRun]]
 ) -> Terms:
-    return Terms.of(recipe, *tables.page_vectors(history, versions), centres)
+    return Terms.of(recipe, *history.vectors(versions), centres)
 
 
 @dataclass(frozen=True)
@@ -95,10 +95,11 @@ class _Job:
     log: EventLog
     replace: bool
     allow_partial: bool
+    one_window: bool
 
     @cached_property
     def visits(self) -> Visits:
-        return Visits(self.log.events, self.recipe, self.log.reading.session_gap)
+        return Visits(self.log.events, self.recipe, self.log.reading.session_gap, self.one_window)
 
     def check(self, history: History, span: Span) -> Snapshot | None:
         """Refuse what may not be pooled. Returns the existing snapshot if it is this very one."""
@@ -143,7 +144,7 @@ class _Job:
             coverage=clients.covered.sum() / window.events.used,
             replaces=old.commit.id if old else None,
         )
-        stored = {"clients": tables.client_rows(history, run, clients), "inputs": span.inputs}
+        stored = {"clients": client_rows(history, run, clients), "inputs": span.inputs}
         if len(centres) and self.name not in history.poolings:
             columns = {"pooling": [self.name] * len(centres), "centre": to_lists(centres)}
             stored["centres"] = pa.table(columns)

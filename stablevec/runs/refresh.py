@@ -18,7 +18,7 @@ from stablevec.exchange.reading import Outside, read_vectors
 from stablevec.lineage import PageRun
 from stablevec.options import Admission, Placing, Reading, refuse_unknown
 from stablevec.placement.place import place_new
-from stablevec.runs import tables
+from stablevec.runs.page_tables import decision_table, frozen_space, page_tables
 from stablevec.storage.history import History
 from stablevec.storage.log import Draft
 from stablevec.training.model import Model, outside_model, take_census
@@ -99,7 +99,7 @@ class Refresh:
         if span and not allow_partial:
             rules.check_whole(history, window, span.extent, "--since")
 
-        fresh, frozen = self.fresh_model(history, span), tables.frozen_space(history)
+        fresh, frozen = self.fresh_model(history, span), frozen_space(history)
         with threadpool_limits(1):  # BLAS changes bits with its thread count
             placement = place_new(fresh, frozen, self.placing)
         run = PageRun(
@@ -115,10 +115,10 @@ class Refresh:
         )
         if dry_run:
             decisions = placement.placed + placement.pending
-            shown = tables.decision_table(decisions, "placements", "pending")
+            shown = decision_table(decisions, "placements", "pending")
             return Draft(run.model_copy(update={"decisions": shown}))
         if run.gate_failure:
             raise GateError(run.gate_failure)
         inputs = pa.concat_tables(each.inputs for each in (span, self.outside) if each)
-        stored = tables.page_tables(run, placement, fresh.census, frozen)
+        stored = page_tables(run, placement, fresh.census, frozen)
         return Draft(run, stored | {"inputs": inputs})

@@ -5,6 +5,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
+import numpy as np
 import pyarrow as pa
 
 from stablevec.lineage import PageRun, Run, Snapshot
@@ -12,7 +13,7 @@ from stablevec.options import Pooling
 from stablevec.storage import parquet
 from stablevec.storage.layout import Layout
 from stablevec.storage.manifest import Commit
-from stablevec.storage.schemas import SCHEMAS
+from stablevec.storage.schemas import SCHEMAS, to_matrix
 
 Kind = TypeVar("Kind", bound=Run)
 
@@ -87,6 +88,11 @@ class History:
                 parquet.verify(path, commit.files[table])
                 parts.append(parquet.read_table(path, columns).cast(parts[0].schema))
         return pa.concat_tables(parts)
+
+    def vectors(self, versions: list[Entry[PageRun]]) -> tuple[pa.StringArray, np.ndarray]:
+        """The pages that `versions` added, and their embeddings."""
+        rows = self.read("pages", versions, ["page", "embedding"])
+        return rows["page"].combine_chunks(), to_matrix(rows["embedding"], self.dim())
 
 
 def space_names(commits: list[Commit]) -> list[str]:

@@ -1,5 +1,7 @@
 """The Arrow schema of each stored table, and vectors between Arrow and numpy."""
 
+from datetime import datetime
+
 import numpy as np
 import pyarrow as pa
 
@@ -81,3 +83,7 @@ def to_matrix(column: pa.ChunkedArray, dim: int) -> np.ndarray:
     """The rows of a list column that are not null, as (rows, dim)."""
     values = [chunk.flatten().to_numpy(zero_copy_only=False) for chunk in column.chunks]
     return np.concatenate([np.empty(0, np.float32), *values]).reshape(-1, dim)
+
+
+def times(moment: datetime, count: int) -> pa.Array:
+    return pa.repeat(pa.scalar(moment, TIME), count)

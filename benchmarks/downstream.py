@@ -1,5 +1,8 @@
-"""Client vectors as features, and a frozen model, on two public logs. No label can leak: each
-lies after its snapshot, or is a fact about the client that no page names."""
+"""Client vectors as features, and a frozen model, on two public logs.
+
+No label can leak. `returns` is whether the client has an event in the 30 days after the snapshot,
+and `is_uk` is a fact about the client, not an event.
+"""
 
 import argparse
 import tempfile
@@ -8,61 +11,40 @@ from pathlib import Path
 import pandas as pd
 from measure import header, row
 
-from stablevec import Space, Store
+from stablevec import Store
+
+# When the space is trained and the model frozen, when it is scored, and the pooling's window.
+LOGS = {
+    "online_retail": ("2011-06-01", "2011-11-01", "120d"),
+    "ga4_store": ("2020-12-01", "2021-01-01", "30d"),
+}
+
+
+def labels_at(folder: Path, date: str) -> pd.DataFrame:
+    start = pd.Timestamp(date, tz="UTC")
+    month = [("timestamp", ">=", start), ("timestamp", "<", start + pd.Timedelta(days=30))]
+    later = pd.read_parquet(folder / "events.parquet", filters=month)
+    labels = pd.read_parquet(folder / "labels.parquet").filter(["client_id", "is_uk"])
+    return labels.assign(returns=labels["client_id"].isin(later["client_id"]))
 
 
 def show(scores: pd.DataFrame, by: str) -> None:
-    labels = scores.drop_duplicates("label")
-    header(by, *(f"{each.label} ({each.metric})" for each in labels.itertuples()), "events covered")
+    header(by, *scores["label"].unique(), "events covered")
     for name, rows in scores.groupby(by, sort=False):
         cells = (f"{each.score:.3f} ± {each.spread:.3f}" for each in rows.itertuples())
         row(name, *cells, f"{rows['coverage'].iloc[0]:.1%}")
 
 
-def evaluate(
-    space: Space,
-    events: Path,
-    labels: pd.DataFrame,
-    dates: list[str],
-    window: str,
-    stable: list[str],
-) -> None:
-    """`dates` are the training's, the table's and the last. `stable` labels hold at all three."""
-    space.train(events, until=dates[0])
-    for until in dates[1:]:
-        space.refresh(events, until=until)
-    print(f"\n{space.name}")
-    show(space.evaluate_downstream(events, labels, as_of=dates[1]).to_pandas(), "method")
-    frozen = {"frozen_at": dates[0], "as_of": dates[2], "window": window, "label": stable}
-    show(space.evaluate_downstream(events, labels, **frozen).to_pandas(), "space")
-
-
-def since(events: Path, date: str) -> pd.DataFrame:
-    return pd.read_parquet(events, filters=[("timestamp", ">=", pd.Timestamp(date, tz="UTC"))])
-
-
 def main(store: Store, data: Path) -> None:
-    folder, dates = data / "online_retail", ["2011-06-01", "2011-09-01", "2011-12-10"]
-    labels = pd.read_parquet(folder / "labels.parquet")[["client_id", "is_uk"]]
-    later = since(folder / "events.parquet", dates[1])
-    labels["buys_again"] = labels["client_id"].isin(later["client_id"])
-    evaluate(
-        Space(store.path, folder.name), folder / "events.parquet", labels, dates, "100d", ["is_uk"]
-    )
-
-    folder, dates = data / "ga4_store", ["2020-12-01", "2021-01-01", "2021-02-01"]
-    known = pd.read_parquet(folder / "labels.parquet")
-    later = since(folder / "events.parquet", dates[1])
-    labels = known[["client_id"]].assign(returns=known["client_id"].isin(later["client_id"]))
-    labels["paid_or_referred"] = known["medium"].isin(["cpc", "referral"])
-    evaluate(
-        Space(store.path, folder.name),
-        folder / "events.parquet",
-        labels,
-        dates,
-        "30d",
-        ["paid_or_referred"],
-    )
+    for name, (then, now, window) in LOGS.items():
+        print(f"\n{name}")
+        events, labels = data / name / "events.parquet", labels_at(data / name, now)
+        space = store.train(name, events, until=then)
+        space.refresh(events, until=now)
+        frozen = {"frozen_at": then, "frozen_labels": labels_at(data / name, then)}
+        for by, options in (("method", {}), ("space", frozen)):
+            scores = space.evaluate_downstream(events, labels, as_of=now, window=window, **options)
+            show(scores.to_pandas(), by)
 
 
 if __name__ == "__main__":

@@ -181,6 +181,7 @@ class Space:
         *,
         as_of: When,
         frozen_at: When | None = None,
+        frozen_labels: Any = None,
         label: Sequence[str] = (),
         methods: Sequence[str] = (),
         estimator: str = "linear",
@@ -188,13 +189,13 @@ class Space:
     ) -> pa.Table:
         """Cross-validate models of `labels` on client vectors. Takes Reading and `window`.
 
-        With `frozen_at`, each is fitted then, and scored at `as_of` on the stale, the refreshed
-        and a retrained space.
+        With `frozen_at`, each is fitted then, on `frozen_labels` if they differ, and scored at
+        `as_of` on the stale, the refreshed and a retrained space.
         """
         from stablevec.evaluation import evaluate
 
-        asked = (frozen_at, as_of), label, methods, estimator
-        return evaluate.downstream(self._history(), events, labels, *asked, options)
+        asked = (frozen_labels, labels), (frozen_at, as_of), label, methods, estimator
+        return evaluate.downstream(self._history(), events, *asked, options)
 
     def pages(self, version: int | None = None) -> pa.Table:
         """The pages of a version (default: the newest), in the order they were added."""

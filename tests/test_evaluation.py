@@ -126,6 +126,14 @@ def test_a_frozen_model_survives_a_refresh_but_not_a_retrain(banking, cli):
     assert float(rows["stale"]["coverage"]) < 0.8 < 0.99 < float(rows["refreshed"]["coverage"])
 
 
+def test_a_frozen_model_is_fitted_on_its_own_times_labels(banking):
+    space, events, labels = banking
+    flipped = labels.set_column(1, "employed", pc.invert(labels["employed"]))
+    dates = {"frozen_at": day(270), "as_of": day(540), "label": ["employed"]}
+    scores = space.evaluate_downstream(events, flipped, frozen_labels=labels, **dates)["score"]
+    assert scores[0].as_py() > 0.7 > 0.3 > scores[2].as_py()
+
+
 def test_labels_take_their_kind_from_their_values(tmp_path, banking):
     lines = [
         f"{n};{'Yes' if n % 2 else 'no '};{n % 3};{n},5;name{n};{n if n % 2 else ''}"

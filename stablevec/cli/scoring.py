@@ -101,6 +101,9 @@ def downstream(
         str | None,
         typer.Option(metavar="TIME", help="Fit then; score on stale, refreshed and retrained."),
     ] = None,
+    frozen_labels: Annotated[
+        str | None, typer.Option(metavar="FILE", help="The labels at --frozen-at, if they differ.")
+    ] = None,
     estimator: Annotated[str, typer.Option(metavar="linear|boosting")] = "linear",
     store: StorePath = "store",
     form: Output = Format.table,
@@ -108,6 +111,6 @@ def downstream(
 ) -> None:
     """Cross-validate models of your labels on client vectors alone."""
     options |= {"as_of": as_of, "frozen_at": frozen_at, "estimator": estimator}
-    options |= {"label": label or (), "methods": methods or ()}
+    options |= {"label": label or (), "methods": methods or (), "frozen_labels": frozen_labels}
     scores = stablevec.Store(store).space(space).evaluate_downstream(files, labels, **options)
     output.print_table(scores, form)

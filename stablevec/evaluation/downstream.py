@@ -19,7 +19,7 @@ from threadpoolctl import threadpool_limits
 from stablevec import clock
 from stablevec.compute import parallel
 from stablevec.errors import InputError
-from stablevec.evaluation.labels import Task
+from stablevec.evaluation.labels import EARLIER, LATER, Task
 from stablevec.events.hashing import hash_names
 from stablevec.events.log import EventLog
 from stablevec.options import Pooling
@@ -109,7 +109,8 @@ class Evaluation:
     def _score(self, task: Task, pooled: list[Pooled]) -> Iterator[dict[str, Any]]:
         rows = [pc.index_in(task.clients, each.ids).fill_null(-1).to_numpy() for each in pooled]
         # Later settings are compared on the clients that all of them have.
-        usable = [rows[0] >= 0] + [np.min(rows[1:], axis=0, initial=0) >= 0 for _ in rows[1:]]
+        later = (np.min(rows[1:], axis=0, initial=0) >= 0) & (task.use != EARLIER)
+        usable = [(rows[0] >= 0) & (task.use != LATER), *[later] * len(rows[1:])]
         fold = _folds(task, usable[0])
         if min(np.bincount(fold[each], minlength=FOLDS).min() for each in usable) < 2:
             raise InputError(

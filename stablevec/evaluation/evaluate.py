@@ -68,14 +68,14 @@ def drift(
 def downstream(
     history: History,
     source: Any,
-    labels: Any,
+    labels: tuple[Any, Any],
     dates: tuple[When | None, When],
     chosen: Sequence[str],
     methods: Sequence[str],
     estimator: str,
     options: Mapping[str, Any],
 ) -> pa.Table:
-    """`dates` are when the model is frozen, if it is, and when it is scored."""
+    """`labels` and `dates` are for when the model is frozen, if it is, and when it is scored."""
     from stablevec.evaluation.downstream import ESTIMATORS, METHODS, Evaluation, Setting, recipe_of
     from stablevec.evaluation.labels import read_tasks
 
@@ -87,10 +87,12 @@ def downstream(
     methods = methods or (["mean"] if frozen_at else METHODS)
     for method in methods:
         recipe_of(method, recipe.window)
+    if labels[0] is not None and not frozen_at:
+        raise InputError("--frozen-labels needs --frozen-at.")
     if frozen_at and frozen_at >= as_of:
         raise InputError("--frozen-at must be before --as-of.")
     rules.check_effective(history, fitted_at := frozen_at or as_of)
-    tasks, training = read_tasks(labels, reading, chosen), history.trained.training
+    tasks, training = read_tasks(labels[1], reading, chosen, labels[0]), history.trained.training
     since, retraining = fitted_at - clock.span(recipe.window), as_of - rules.refresh_length(history)
     log = read_log(source, reading, min(since, retraining) if frozen_at else since, as_of)
 

@@ -17,6 +17,8 @@ from stablevec.options import Reading
 
 KINDS = ("binary", "multiclass", "regression")
 MOST_CLASSES = 50
+EARLIER, BOTH, LATER = -1, 0, 1
+CLIENT, USE = " client", " use"  # no label's name starts with a space
 MISSING = ("", "NULL", "null", "NaN", "nan", "\\N")
 
 
@@ -26,25 +28,20 @@ class Task:
     kind: str
     clients: pa.StringArray
     values: np.ndarray  # class numbers in the order of their names, or the numbers to predict
+    use: np.ndarray  # whether a row is for the EARLIER time, the LATER one or BOTH
 
 
-def read_tasks(source: Any, reading: Reading, chosen: Sequence[str]) -> list[Task]:
-    """A task for each `chosen` NAME or NAME:KIND; by default, for each column that can be one."""
-    named = {"client": reading.client_column}
-    _, chunks = open_source(source, Columns(named, others=True, encoding=reading.encoding))
-    parts = []
-    for chunk in chunks:
-        with blamed_on(chunk.source):
-            rows = chunk.load()
-            names, codes = encode_keys(rows[chunk.columns["client"]].combine_chunks(), chunk.source)
-            rows = rows.drop_columns(chunk.columns["client"])
-            rows = rows.rename_columns([name.strip() for name in rows.column_names])
-            parts.append(rows.append_column("", names.take(pa.array(codes, mask=codes < 0))))
-    if not parts:
-        raise InputError("The labels have no rows.")
-    with blamed_on("The labels"):
-        table = pa.concat_tables(parts, promote_options="permissive").combine_chunks()
-    columns = {fold(name): name for name in table.column_names if name}
+def read_tasks(
+    source: Any, reading: Reading, chosen: Sequence[str], earlier: Any = None
+) -> list[Task]:
+    """A task for each `chosen` NAME or NAME:KIND; by default, for each column that can be one.
+
+    The `earlier` labels, if any, are those that a frozen model is fitted on.
+    """
+    parts = _read(source, reading, BOTH if earlier is None else LATER)
+    parts += [] if earlier is None else _read(earlier, reading, EARLIER)
+    table = pa.concat_tables(parts, promote_options="default").combine_chunks()
+    columns = {fold(name): name for name in table.column_names if name not in (CLIENT, USE)}
     tasks = []
     for name, _, kind in (each.partition(":") for each in chosen):
         if fold(name) not in columns or kind not in ("", *KINDS):
@@ -61,16 +58,33 @@ def read_tasks(source: Any, reading: Reading, chosen: Sequence[str]) -> list[Tas
     return tasks
 
 
+def _read(source: Any, reading: Reading, use: int) -> list[pa.Table]:
+    """Labels as text, so that files of any format line up. Times and lists are no labels."""
+    wanted = Columns({"client": reading.client_column}, others=True, encoding=reading.encoding)
+    parts = []
+    for chunk in open_source(source, wanted)[1]:
+        with blamed_on(chunk.source):
+            rows, key = chunk.load(), chunk.columns["client"]
+            names, codes = encode_keys(rows[key].combine_chunks(), chunk.source)
+            columns = {
+                CLIENT: names.take(pa.array(codes, mask=codes < 0)),
+                USE: np.full(len(rows), use),
+            }
+            for name, kind in zip(rows.column_names, rows.schema.types, strict=True):
+                if name != key and not (pa.types.is_temporal(kind) or pa.types.is_nested(kind)):
+                    columns[name.strip()] = pc.utf8_trim_whitespace(rows[name].cast(pa.string()))
+        parts.append(pa.table(columns))
+    if not parts:
+        raise InputError("The labels have no rows.")
+    return parts
+
+
 def _task(table: pa.Table, name: str, kind: str) -> Task:
     where = f'The label "{name}"'
-    if pa.types.is_temporal(table[name].type):
-        raise InputError(f"{where} holds times.")
-    with blamed_on(where):
-        text = pc.utf8_trim_whitespace(table[name].cast(pa.string()))
-    known = pc.and_(
-        pc.invert(pc.is_in(text.fill_null(""), pa.array(MISSING))), table[""].is_valid()
-    )
-    text, clients = pc.utf8_lower(text.filter(known)), table[""].filter(known).combine_chunks()
+    unknown = pc.is_in(table[name].fill_null(""), pa.array(MISSING))
+    table = table.filter(pc.and_(pc.invert(unknown), table[CLIENT].is_valid()))
+    text, clients = pc.utf8_lower(table[name]), table[CLIENT].combine_chunks()
+    use = table[USE].to_numpy()
     numbers = None
     with suppress(pa.ArrowInvalid):
         numbers = pc.replace_substring_regex(text, r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2")
@@ -83,4 +97,4 @@ def _task(table: pa.Table, name: str, kind: str) -> Task:
     most = {"binary": 2, "multiclass": MOST_CLASSES, "regression": 0 if numbers is None else np.inf}
     if not 2 <= len(classes) <= most[kind]:
         raise InputError(f"{where} has {len(classes):,} distinct values, which is no {kind} task.")
-    return Task(name, kind, clients, values if kind == "regression" else codes)
+    return Task(name, kind, clients, values if kind == "regression" else codes, use)

@@ -143,7 +143,10 @@ def compounding(store: Store, churn: float) -> None:
         return f"{np.square(misses).mean() / np.var([*stored.values()], axis=0).mean():.2f}"
 
     monthly, once = (train(store, events, until=str(START + 28 * DAY)) for _ in range(2))
-    once.refresh(events, until=monthly.refresh(events, every="28d")[-1].effective_at)
+    once.refresh(
+        events,
+        until=monthly.refresh(events, every="28d", until=str(START + 364 * DAY))[-1].effective_at,
+    )
     row(f"{churn:.0%}", *(error(monthly, number) for number in range(1, 13)), error(once, 12))
 
 

@@ -57,6 +57,10 @@ class MirrorScore(Record):
     cosine: float
     confidence_rank: float  # Spearman's correlation of their confidence with their cosine
 
+    def passes(self, max_error: float) -> bool:
+        # Telling names can place anchors well from a log that has nothing to do with them.
+        return max(self.relative_error, 2 * self.linear_error - 1) <= max_error
+
     def __str__(self) -> str:
         return (
             f"relative error {self.relative_error:.2f} and cosine {self.cosine:.2f} "
@@ -125,10 +129,7 @@ class PageRun(Run):
     def gate_failure(self) -> str | None:
         """Why this refresh may not be committed, if its mirror is little better than a guess."""
         mirror, placing = self.scores.mirror, self.placing
-        if not (mirror and placing and self.scores.added):
-            return None
-        # Telling names can place anchors well from a log that has nothing to do with them.
-        if max(mirror.relative_error, 2 * mirror.linear_error - 1) <= placing.max_error:
+        if not (mirror and placing and self.scores.added) or mirror.passes(placing.max_error):
             return None
         return (
             f"The gate refuses this refresh. The relative error on held-out anchors is "

@@ -105,11 +105,16 @@ def check_recipe(
 def dates(
     start: datetime, every: str, end: datetime | None, last_event: datetime, timezone: str
 ) -> list[datetime]:
-    """In steps of the local calendar from `start` to `end` itself, else to the events' last day."""
+    """In steps of the local calendar from `start` to `end` itself, else to the events' end."""
     months = re.fullmatch(r"([1-9]\d{0,2})mo", str(every).strip().lower())
-    step = relativedelta(months=int(months[1])) if months else clock.span(every)
+    try:
+        step = (
+            relativedelta(months=int(months[1])) if months else clock.span(clock.canonical(every))
+        )
+    except InputError:
+        raise InputError(f'--every takes a step such as 1mo, 2w or 10d, not "{every}".') from None
     stop, local = (
-        end or min(last_event + timedelta(days=1), clock.now()),
+        end or min(last_event + timedelta(hours=1), clock.now()),
         start.astimezone(ZoneInfo(timezone)),
     )
     steps = takewhile(lambda moment: moment <= stop, (local + step * number for number in count()))

@@ -187,7 +187,8 @@ class Space:
         estimator: str = "linear",
         **options: Any,
     ) -> pa.Table:
-        """Cross-validate models of `labels` on client vectors. Takes Reading and `window`.
+        """Cross-validate models of `labels` on client vectors. Also takes Reading, and `window`
+        and `allow_partial` as `pool` does.
 
         With `frozen_at`, each is fitted then, on `frozen_labels` if they differ, and scored at
         `as_of` on the stale, the refreshed and a retrained space.

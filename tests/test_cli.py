@@ -67,6 +67,8 @@ def test_the_whole_job(cli, events):
         ("pool app events.parquet --as-of 2024-03-01 --method vlad --centres 99", "too many"),
         ("refresh app", "Give event files"),
         ("import new events.parquet", "needs a key column"),
+        ("report app --out events.parquet", "must end in .html"),
+        ("pool app events.parquet --every 1y", "such as 1mo"),
         ("export app events.parquet", "Pass --replace"),
         ("similar app cards:hom", 'nearest names are "cards:home"'),
         ("similar app cards:home --version 2", "no version 2"),

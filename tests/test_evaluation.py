@@ -136,15 +136,20 @@ def test_a_frozen_model_is_fitted_on_its_own_times_labels(banking):
 
 def test_labels_take_their_kind_from_their_values(tmp_path, banking):
     lines = [
-        f"{n};{'Yes' if n % 2 else 'no '};{n % 3};{n},5;name{n};{n if n % 2 else ''}"
+        f"{n};{'Yes' if n % 2 else 'no '};{n % 3};{n},5;name{n};{n if n % 2 else 'NA'}"
         for n in range(60)
     ]
-    (file := tmp_path / "labels.csv").write_text("\n".join(["client_id;a;b;c;d;e", *lines]))
-    found = [(task.name, task.kind, len(task.values)) for task in read_tasks(file, Reading(), [])]
+    (file := tmp_path / "labels.csv").write_text(
+        "\n".join(["client_id;a;b;c;d;e", *lines, "Total;1;9;9;;"])
+    )
+    ids = pa.array(map(str, range(60)))
+    found = [
+        (task.name, task.kind, len(task.values)) for task in read_tasks(file, Reading(), [], ids)
+    ]
     expected = ["binary", "multiclass", "regression", "regression"]
     assert found == list(zip("abce", expected, [60, 60, 60, 30], strict=True))
     with pytest.raises(InputError, match="60 distinct values"):
-        read_tasks(file, Reading(), ["d"])
+        read_tasks(file, Reading(), ["d"], ids)
     with pytest.raises(InputError, match="Check that the ids"):
         banking[0].evaluate_downstream(banking[1], file, as_of=day(270))
 

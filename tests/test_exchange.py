@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from gensim.models import KeyedVectors, Word2Vec
-from logs import app_log, contents, day, section, vectors, visits
+from logs import app_log, contents, day, section, shuffled, vectors, visits
 
 from stablevec import GateError, InputError
 
@@ -61,6 +61,7 @@ def test_a_spark_ml_model_is_imported_from_its_folder(store, tmp_path):
         ("a.txt", b"a 1 2\nb nan 4\n", 'not finite, for "b"'),
         ("a.txt", b"3 2\na 1 2\nb 3 4\n", "should hold 3 vectors"),
         ("a.txt", b"a 1 2 3\nb 1 2 3\nc 1 2\n", "not a key and its numbers: c 1 2"),
+        ("a.txt", b"2 2\na 1 2 3\nb 4 5 6\n", "2 numbers a line, but has 3"),
         ("a.txt", b"", "no vectors"),
         ("a.txt", b"just some prose\n", "not a key and its numbers"),
         ("a.bin", b"2 2\na 12345678\nb 1234", "cut short"),
@@ -86,7 +87,9 @@ def word2vec(events, last, dim, file):
 def test_an_imported_space_is_refreshed_pooled_and_audited(store, events, tmp_path, evidence):
     old = word2vec(events, 30, 12, tmp_path / "old.txt")
     space = store.import_vectors("app", old, effective_at=day(30))
-    before = vectors(space.pages())
+    before, early = vectors(space.pages()), events[:3000]
+    assert space.drift(early).verdict == "fine"
+    assert space.drift(shuffled(early)).verdict == "train a new space"
     given = {
         "events": None if evidence == "vectors" else events,
         "vectors": None if evidence == "events" else word2vec(events, 90, 20, tmp_path / "new.txt"),
@@ -95,7 +98,6 @@ def test_an_imported_space_is_refreshed_pooled_and_audited(store, events, tmp_pa
     assert vectors(space.pages()).items() > before.items()
     assert set(space.similar("funds:green", top=6)["page"].to_pylist()) == set(section("funds"))
     assert space.pool(events, as_of=day(90)).coverage == 1
-    assert space.drift(events).verdict == "fine"
     origins = store.sql(
         "select distinct origin from placements join versions using (version) order by 1"
     )
@@ -111,6 +113,11 @@ def test_a_trained_space_takes_outside_vectors_but_no_secret_with_them(space, st
     run = space.refresh(events, vectors=word2vec(events, 90, 5, tmp_path / "new.txt"))
     assert (run.scores.mirrored, run.scores.unnamed) == (2, 1)
     assert "iban" not in str(store.sql("from placements").to_pylist())
+
+
+def test_a_backdated_refresh_takes_no_page_that_came_later(space, events, tmp_path):
+    space.refresh(events, vectors=word2vec(events, 90, 8, tmp_path / "new.txt"), until=day(60))
+    assert space.pages()["page"].to_pylist()[24:] == ["cards:virtual"]
 
 
 def test_unrelated_vectors_fail_the_gate(space, tmp_path):

@@ -182,7 +182,7 @@ def test_a_store_of_format_1_opens_whole_and_grows(tmp_path, events):
     space = store.space("app")
     stored = vectors(space.pages()), vectors(space.clients(), "client_id")
     digest = hashlib.sha256(b"".join(bits for rows in stored for bits in rows.values()))
-    assert digest.hexdigest()[:16] == "734a5f0d8a3bf382"
+    assert digest.hexdigest()[:16] == "6ec6f8db0f7b28b0"
     assert space.refresh(events, until=day(90)).version == 3
     assert space.pool(events, as_of=day(90)).clients == 40
     assert store.sql("select count(*) from snapshots")[0][0].as_py() == 2

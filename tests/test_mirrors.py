@@ -53,6 +53,7 @@ def test_a_mirror_learns_what_no_rotation_can(model, mirror, monkeypatch):
 def test_ridge_predicts_without_a_row_as_a_fit_without_it_does(monkeypatch):
     monkeypatch.setattr("stablevec.placement.linear.PENALTIES", np.array([1e-12]))
     inputs, targets, queries = np.random.default_rng(0).normal(size=(3, 30, 4))
+    queries /= 4  # well within the reach of either fit
     found = Ridge.fit(inputs, targets)(queries, without_own=3)
     for row in range(3):
         without = Ridge.fit(np.delete(inputs, row, 0), np.delete(targets, row, 0))

@@ -185,7 +185,7 @@ def test_errors_do_not_compound_over_twelve_refreshes(store):
         parts += [visits(section("cards"), 30 * month, 30 * month + 30, 60, 99, always=pages)]
     events = pa.concat_tables(parts)
     space = store.train("app", events, until=day(30), **SMALL)
-    assert len(space.refresh(events, every="30d")) == 12
+    assert len(space.refresh(events, every="30d", until=day(390))) == 12
     stored = {page: np.frombuffer(bits, "f") for page, bits in vectors(space.pages()).items()}
     centre = np.mean([stored[page] for page in section("cards")], axis=0)
     cosines = [cosine(stored[f"m{month}"], centre) for month in range(1, 13)]

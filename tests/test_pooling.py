@@ -7,6 +7,7 @@ from shutil import copytree
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
@@ -126,6 +127,9 @@ def test_a_live_list_needs_no_times_for_a_mean(grown):
 def test_a_replay_gives_the_runs_of_one_date_at_a_time(store, events, method):
     replayed, stepped = (store.train(name, events, until=day(30), **SMALL) for name in "ab")
     dates = ["2024-01-31", "2024-02-29", "2024-03-31"]
+    events = pa.concat_tables(
+        [events, table([("c1", "s", "cards:home", day(89.99))], events.column_names)]
+    )
     assert [run.version for run in replayed.refresh(events, every="1mo")] == [2, 3]
     for date in dates[1:]:
         stepped.refresh(events, until=date)
@@ -146,6 +150,24 @@ def test_a_replay_is_refused_whole_if_one_date_is(space, store, events):
     with pytest.raises(InputError, match="--replace"):
         space.pool(events, every="10d")
     assert contents(store.path) == files
+
+
+def test_a_replay_stops_where_the_events_do_and_needs_a_known_page_at_each_date(
+    space, store, events
+):
+    renamed = pc.if_else(pc.less(events["timestamp"], day(60)), events["page"], "unknown")
+    files = contents(store.path)
+    with pytest.raises(InputError, match="has a vector"):
+        space.pool(events.set_column(2, "page", renamed), every="20d", window="5d")
+    assert contents(store.path) == files
+    assert space.pool(events, every="30d")[-1].as_of == day(60)  # day 90 lacks its last hours
+
+
+def test_vlad_gives_no_zero_vector_for_a_page_alone_in_its_cluster(space, events):
+    space.pool(events, as_of=day(40), name="vlad", centres=20)
+    pooler = space.pooler("vlad")
+    lengths = [np.linalg.norm(pooler([page])) for page in space.pages()["page"].to_pylist()]
+    assert lengths == pytest.approx([1] * 24)
 
 
 def test_each_pooling_is_a_view_of_its_own(tmp_path, space, store, events):

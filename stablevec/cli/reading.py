@@ -114,6 +114,9 @@ def report(
     store: StorePath = "store",
 ) -> None:
     """Draw a space's versions and new pages as one HTML file."""
-    page, file = stablevec.Store(store).space(space).report(), out or Path(f"{space}-report.html")
+    opened, file = stablevec.Store(store).space(space), out or Path(f"{space}-report.html")
+    if file.suffix.lower() not in (".html", ".htm"):
+        raise stablevec.InputError(f"--out {file} must end in .html.")
+    page = opened.report()
     file.write_text(page, "utf-8")
     print(file)

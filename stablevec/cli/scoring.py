@@ -8,6 +8,7 @@ import typer
 import stablevec
 from stablevec.cli import output
 from stablevec.cli.arguments import (
+    AllowPartial,
     Files,
     Format,
     OptionalFiles,
@@ -39,7 +40,8 @@ def drift(
     found = stablevec.Store(store).space(space).drift(files, since=since, until=until, **options)
     if form is Format.json:
         window = found.window.model_dump(mode="json")
-        extra = {"window": window, "changed": found.changed.to_pylist()}
+        score = found.mirror and found.mirror.model_dump()
+        extra = {"window": window, "changed": found.changed.to_pylist(), "mirror": score}
         output.print_records([vars(found) | extra], form)
         return
     print(found, file=sys.stdout if form is Format.table else sys.stderr)
@@ -105,12 +107,18 @@ def downstream(
         str | None, typer.Option(metavar="FILE", help="The labels at --frozen-at, if they differ.")
     ] = None,
     estimator: Annotated[str, typer.Option(metavar="linear|boosting")] = "linear",
+    allow_partial: AllowPartial = False,
     store: StorePath = "store",
     form: Output = Format.table,
     **options: Any,
 ) -> None:
     """Cross-validate models of your labels on client vectors alone."""
-    options |= {"as_of": as_of, "frozen_at": frozen_at, "estimator": estimator}
+    options |= {
+        "as_of": as_of,
+        "frozen_at": frozen_at,
+        "estimator": estimator,
+        "allow_partial": allow_partial,
+    }
     options |= {"label": label or (), "methods": methods or (), "frozen_labels": frozen_labels}
     scores = stablevec.Store(store).space(space).evaluate_downstream(files, labels, **options)
     output.print_table(scores, form)

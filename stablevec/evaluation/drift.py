@@ -11,8 +11,9 @@ from scipy.special import fdtrc
 from stablevec.events.batch import Batch
 from stablevec.events.hashing import hash_names
 from stablevec.events.sessions import Sessions, make_sessions
-from stablevec.lineage import PageRun, Window
+from stablevec.lineage import MirrorScore, PageRun, Window
 from stablevec.placement.decisions import Frozen
+from stablevec.placement.mirror import MIN_ANCHORS
 from stablevec.placement.profiles import company
 from stablevec.progress import progress
 from stablevec.training.pairs import count_pairs
@@ -34,6 +35,7 @@ class Drift:
     new_share: float  # and on new pages that a refresh could place
     coverage_then: float | None
     coverage_now: float
+    mirror: MirrorScore | None = None  # scored instead, if no page could be tested
 
     def __str__(self) -> str:
         then = "" if self.coverage_then is None else f"{self.coverage_then:.1%} at the last run, "
@@ -43,7 +45,7 @@ class Drift:
             f"{self.new_share:.1%} are on new pages that a refresh could place\n"
             f"  changed: {len(self.changed):,} of {self.tested:,} pages tested, "
             f"with {self.changed_share:.1%} of the events"
-        )
+        ) + (f"\n  mirror: {self.mirror}" if self.mirror else "")
 
 
 def measure_drift(
@@ -85,7 +87,7 @@ def measure_drift(
     changed = {"page": events.pages.take(pages), "events": sessions.events[pages]}
     changed_share = sessions.events[pages].sum() / total
     lesser: Literal["fine", "refresh"] = "refresh" if new_share > REFRESH_ABOVE else "fine"
-    lost = changed_share > NEW_SPACE_ABOVE or not len(known)
+    lost = changed_share > NEW_SPACE_ABOVE or len(known) < min(MIN_ANCHORS, len(frozen.pages))
     return Drift(
         verdict="train a new space" if lost else lesser,
         window=window,

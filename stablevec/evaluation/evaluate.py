@@ -1,10 +1,12 @@
 """Gathers what each evaluation needs from a space and its events."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from threadpoolctl import threadpool_limits
@@ -15,8 +17,9 @@ from stablevec.errors import InputError
 from stablevec.evaluation.drift import Drift, measure_drift
 from stablevec.events.reader import read_log
 from stablevec.lineage import PageRun
-from stablevec.options import Reading, refuse_unknown
-from stablevec.placement.mirror import MIRRORS
+from stablevec.options import Placing, Reading, refuse_unknown
+from stablevec.placement.mirror import MIN_ANCHORS, MIRRORS, mirror_pages
+from stablevec.placement.place import mirror_task
 from stablevec.runs import pool
 from stablevec.runs.page_tables import frozen_space
 from stablevec.runs.refresh import Refresh
@@ -59,10 +62,21 @@ def drift(
     rows = pc.index_in(profiles["page"], counts["page"])
     baseline = counts.take(rows).append_column("profile", profiles["profile"])
     frozen, last = frozen_space(history), history.entries(PageRun)[-1].run
+    events, gap = log.within(window), reading.session_gap
     with threadpool_limits(1):
-        return measure_drift(
-            log.within(window), window, reading.session_gap, frozen, baseline, last
+        found = measure_drift(events, window, gap, frozen, baseline, last)
+        if found.tested or found.verdict == "train a new space":
+            return found
+        # Imported pages have no profile, but the gate can still tell if the space fits the log.
+        fresh = Model(
+            take_census(events, gap, last.admission, last.training.context), last.training
         )
+        task = mirror_task(fresh, frozen, np.empty(0, np.int64), Placing())
+        if len(task.anchors) < MIN_ANCHORS:
+            raise InputError(f"These are too few events to judge drift by ({window}).")
+        score = mirror_pages(task).score
+    fits = score.passes(task.placing.max_error)
+    return replace(found, mirror=score, verdict=found.verdict if fits else "train a new space")
 
 
 def downstream(
@@ -79,11 +93,14 @@ def downstream(
     from stablevec.evaluation.downstream import ESTIMATORS, METHODS, Evaluation, Setting, recipe_of
     from stablevec.evaluation.labels import read_tasks
 
-    refuse_unknown({k: v for k, v in options.items() if k != "window"}, Reading)
+    refuse_unknown(
+        {k: v for k, v in options.items() if k not in ("window", "allow_partial")}, Reading
+    )
     if estimator not in ESTIMATORS:
         raise InputError(f"--estimator is one of {', '.join(ESTIMATORS)}.")
     recipe, reading = pool.settle(history, "", {**options, "method": "time-weighted"})
     frozen_at, as_of = reading.instant(dates[0]), clock.instant(dates[1], reading.timezone)
+    chosen, methods = ([each] if isinstance(each, str) else each for each in (chosen, methods))
     methods = methods or (["mean"] if frozen_at else METHODS)
     for method in methods:
         recipe_of(method, recipe.window)
@@ -92,9 +109,13 @@ def downstream(
     if frozen_at and frozen_at >= as_of:
         raise InputError("--frozen-at must be before --as-of.")
     rules.check_effective(history, fitted_at := frozen_at or as_of)
-    tasks, training = read_tasks(labels[1], reading, chosen, labels[0]), history.trained.training
+    training = history.trained.training
     since, retraining = fitted_at - clock.span(recipe.window), as_of - rules.refresh_length(history)
     log = read_log(source, reading, min(since, retraining) if frozen_at else since, as_of)
+    tasks = read_tasks(labels[1], reading, chosen, log.events.clients, labels[0])
+    for moment in () if options.get("allow_partial") else {fitted_at, as_of}:
+        span = log.span(moment - clock.span(recipe.window), moment)
+        rules.check_whole(history, span.window, span.extent, "--window")
 
     def setting(name: str, moment: datetime, version_at: datetime) -> Setting:
         vectors = history.vectors(history.effective(version_at))

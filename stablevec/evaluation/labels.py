@@ -1,5 +1,6 @@
 """A table of labels by client, as prediction tasks."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,13 +14,14 @@ from stablevec.errors import InputError
 from stablevec.events.columns import Columns, fold
 from stablevec.events.keys import encode_keys
 from stablevec.events.sources import blamed_on, open_source
+from stablevec.events.text import NULLS
 from stablevec.options import Reading
 
 KINDS = ("binary", "multiclass", "regression")
 MOST_CLASSES = 50
+LEAST_EXAMPLES = 10
 EARLIER, BOTH, LATER = -1, 0, 1
 CLIENT, USE = " client", " use"  # no label's name starts with a space
-MISSING = ("", "NULL", "null", "NaN", "nan", "\\N")
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Task:
 
 
 def read_tasks(
-    source: Any, reading: Reading, chosen: Sequence[str], earlier: Any = None
+    source: Any, reading: Reading, chosen: Sequence[str], clients: pa.Array, earlier: Any = None
 ) -> list[Task]:
     """A task for each `chosen` NAME or NAME:KIND; by default, for each column that can be one.
 
@@ -41,6 +43,9 @@ def read_tasks(
     parts = _read(source, reading, BOTH if earlier is None else LATER)
     parts += [] if earlier is None else _read(earlier, reading, EARLIER)
     table = pa.concat_tables(parts, promote_options="default").combine_chunks()
+    table = table.filter(pc.is_in(table[CLIENT], clients))
+    if not len(table):
+        raise InputError("No labelled client has events. Check that the ids are the events' own.")
     columns = {fold(name): name for name in table.column_names if name not in (CLIENT, USE)}
     tasks = []
     for name, _, kind in (each.partition(":") for each in chosen):
@@ -51,8 +56,10 @@ def read_tasks(
             )
         tasks.append(_task(table, columns[fold(name)], kind))
     for name in () if chosen else columns.values():
-        with suppress(InputError):
+        try:
             tasks.append(_task(table, name, ""))
+        except InputError as error:
+            logging.getLogger(__name__).warning("Skipped: %s", error)
     if not tasks:
         raise InputError("No column of the labels can be a task. Name one with --label.")
     return tasks
@@ -81,8 +88,8 @@ def _read(source: Any, reading: Reading, use: int) -> list[pa.Table]:
 
 def _task(table: pa.Table, name: str, kind: str) -> Task:
     where = f'The label "{name}"'
-    unknown = pc.is_in(table[name].fill_null(""), pa.array(MISSING))
-    table = table.filter(pc.and_(pc.invert(unknown), table[CLIENT].is_valid()))
+    unknown = pc.is_in(table[name].fill_null(""), pa.array(NULLS))
+    table = table.filter(pc.invert(unknown))
     text, clients = pc.utf8_lower(table[name]), table[CLIENT].combine_chunks()
     use = table[USE].to_numpy()
     numbers = None
@@ -96,5 +103,11 @@ def _task(table: pa.Table, name: str, kind: str) -> Task:
     kind = kind or ("binary" if len(classes) == 2 else "regression" if measured else "multiclass")
     most = {"binary": 2, "multiclass": MOST_CLASSES, "regression": 0 if numbers is None else np.inf}
     if not 2 <= len(classes) <= most[kind]:
-        raise InputError(f"{where} has {len(classes):,} distinct values, which is no {kind} task.")
+        some = ", ".join(f'"{value}"' for value in classes[:: -(-len(classes) // 4) or 1])
+        raise InputError(
+            f"{where} has {len(classes):,} distinct values ({some}), which is no {kind} task."
+        )
+    ranked = np.sort(np.bincount(codes))
+    if (len(values) if kind == "regression" else ranked[-2]) < LEAST_EXAMPLES:
+        raise InputError(f"{where} has under {LEAST_EXAMPLES} examples, or of its second class.")
     return Task(name, kind, clients, values if kind == "regression" else codes, use)

@@ -16,7 +16,7 @@ from stablevec.events.files import open_bytes, open_text
 
 CHUNK_BYTES = 16 << 20
 TITLE_LINES = 50
-NULLS = ("", "\\N", "NULL", "null", "NA", "N/A", "n/a", "NaN", "nan", "NaT", "None")
+NULLS = ("", "\\N", "NULL", "null", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NaT", "None")
 
 Part = tuple[dict[str, str], pa.Table]  # the column of each role, and some rows
 
@@ -28,6 +28,8 @@ def read_csv(path: Path, wanted: Columns) -> Iterator[Part]:
         raise InputError(f"{path} is empty.")
     line, separator, names = _header(lines, wanted)
     columns = wanted.locate(names, str(path))
+    if twice := [name for name in columns.values() if names.count(name) > 1]:
+        raise InputError(f'{path} has more than one column named "{twice[0]}". Rename one.')
     if len(lines) == line + 1:
         return
 

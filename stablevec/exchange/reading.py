@@ -88,7 +88,7 @@ def _parquet(path: Path) -> tuple[pa.StringArray, np.ndarray]:
     if (lengths != lengths[:1]).any():
         raise InputError(f"{path} has vectors of lengths {lengths.min()} and {lengths.max()}.")
     distinct, codes = encode_keys(keys, str(path))
-    values = lists.flatten().to_numpy(zero_copy_only=False).astype(np.float32)
+    values = lists.flatten().cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
     pages = distinct.take(pa.array(codes, mask=codes < 0))
     return pages, values.reshape(len(keys), lengths.max(initial=0))
 
@@ -122,11 +122,13 @@ def _text(path: Path, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarra
     """
     with open_text(path, encoding) as file:
         lines: Iterator[str] = (line.rstrip() for line in file if not line.isspace())
-        first, count, total = list(islice(lines, 1000)), None, 0
+        first, count, dim, total = list(islice(lines, 1000)), None, 0, 0
         if first and (header := re.fullmatch(r"(\d+) (\d+)", first[0])):
             count, dim, first = int(header[1]), int(header[2]), first[1:]
-        else:
-            dim = min(multimode(map(_trailing_numbers, first)), default=0)
+        usual = min(multimode(map(_trailing_numbers, first)), default=0)
+        dim = usual if count is None else dim
+        if first and usual > dim:
+            raise InputError(f"{path} should have {dim} numbers a line, but has {usual}.")
         lines = chain(first, lines)
         while block := list(islice(lines, (1 << 22) // max(dim, 1) + 1)):
             fields = pc.ascii_split_whitespace(block, max_splits=dim, reverse=True)

@@ -20,6 +20,8 @@ def write_vectors(path: Path, pages: pa.Table, vectors: np.ndarray, replace: boo
         raise InputError(f"{path} must end in one of {', '.join(ENDINGS)}.")
     if path.exists() and not replace:
         raise InputError(f"{path} exists. Pass --replace to write over it.")
+    if not path.parent.is_dir():
+        raise InputError(f"There is no folder {path.parent}.")
     names = pages["page"].to_pylist()
     if ending != ".parquet" and (spaced := [name for name in names if re.search(r"\s", name)]):
         raise InputError(

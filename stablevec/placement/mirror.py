@@ -77,8 +77,11 @@ def mirror_pages(task: Task) -> Mirrored:
     lengths = np.linalg.norm([placed, placed - mean], axis=2) + 1e-9
     signs = [np.log1p(task.model.census.events[rows]), *np.log(lengths), cosine(placed, rotated)]
     evidence = np.column_stack([sign / (sign[: len(hidden)].std() + 1e-3) for sign in signs])
-    expected = Ridge.fit(evidence[: len(hidden)], cosines[:, None])
-    confidence = expected(evidence[len(hidden) :])[:, 0].clip(cosines.min(), cosines.max())
+    # Fitted in logarithms, so that no estimate reaches or passes a cosine of 1.
+    shortfall = np.log(1 + 1e-6 - cosines.astype(np.float64))
+    expected = Ridge.fit(evidence[: len(hidden)], shortfall[:, None])
+    bias = np.exp(shortfall).mean() / np.exp(shortfall - expected.misses[:, 0]).mean()
+    confidence = (1 - bias * np.exp(expected(evidence[len(hidden) :])[:, 0])).clip(-1, 1)
 
     linear = Ridge.fit(fresh[task.anchors[:4000]], task.embeddings[:4000])
     mse = np.square(held_out - truth).mean(dtype=np.float64)
@@ -89,7 +92,7 @@ def mirror_pages(task: Task) -> Mirrored:
         relative_error=mse / max(np.square(truth - mean).mean(dtype=np.float64), 1e-30),
         linear_error=np.square(linear.misses).mean() / max(task.embeddings.var(0).mean(), 1e-30),
         cosine=cosines.mean(),
-        confidence_rank=_spearman(cosines - expected.misses[:, 0], cosines),
+        confidence_rank=_spearman(shortfall - expected.misses[:, 0], shortfall),
     )
     return Mirrored(placed[len(hidden) :], confidence, held_out, score)
 

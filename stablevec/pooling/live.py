@@ -10,7 +10,7 @@ import pyarrow as pa
 from stablevec import clock
 from stablevec.errors import InputError
 from stablevec.events.batch import decode
-from stablevec.events.sources import Chunk
+from stablevec.events.sources import Chunk, blamed_on
 from stablevec.options import Pooling, Reading
 from stablevec.pooling.clients import Terms, Visits
 
@@ -47,13 +47,15 @@ class Pooler:
             "time": [max(since, clock.EPOCH + timedelta(1))] * len(pages)
             if times is None
             else times,
-            "session": sessions,
+            "session": sessions if self.reading.session_column != "" else None,
             "dwell": dwell_seconds if self.reading.dwell_column != "" or times is None else None,
         }
         columns = {role: values for role, values in given.items() if values is not None}
         if isinstance(pages, str) or {len(values) for values in columns.values()} != {len(pages)}:
             raise InputError("Give a list of pages, and as many of anything else.")
-        return self._pool(pa.table(columns), since, until) if len(pages) else None
+        with blamed_on("The list"):
+            rows = pa.table(columns)
+        return self._pool(rows, since, until) if len(pages) else None
 
     def _pool(self, rows: pa.Table, since: datetime, until: datetime) -> np.ndarray | None:
         roles = {role: role for role in rows.column_names}

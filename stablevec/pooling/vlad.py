@@ -13,7 +13,9 @@ def fit_centres(pages: np.ndarray, count: int, seed: int) -> np.ndarray:
         raise InputError(f"--centres {count} is too many for the {distinct} pages of version 1.")
     with threadpool_limits(1):  # after the import, or it would miss scikit-learn's own threads
         means = KMeans(count, n_init=3, random_state=seed % 2**32).fit(pages)
-    return means.cluster_centers_.astype(np.float32)
+    # The offsets from an exact mean cancel, so a client who kept to one small cluster could get
+    # a zero vector. A step toward the middle leaves it one that names the cluster.
+    return (0.99 * means.cluster_centers_ + 0.01 * pages.mean(0)).astype(np.float32)
 
 
 def residuals(pages: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

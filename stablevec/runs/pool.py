@@ -16,7 +16,7 @@ from stablevec.events.log import EventLog, Span
 from stablevec.events.reader import read_log
 from stablevec.lineage import PageRun, Snapshot
 from stablevec.options import Pooling, Reading, refuse_unknown
-from stablevec.pooling.clients import Terms, Visits
+from stablevec.pooling.clients import Clients, Terms, Visits
 from stablevec.pooling.methods import METHODS
 from stablevec.pooling.vlad import fit_centres
 from stablevec.progress import progress
@@ -53,7 +53,9 @@ def pool(
     job = _Job(name, recipe, events, replace, allow_partial, one_window=not every)
     spans = [events.span(moment - length, moment) for moment in moments]
     for span in spans:  # so that bad input is refused before the first commit
-        job.check(history, span)
+        if not job.check(history, span) and every:
+            pages, vectors = history.vectors(history.effective(span.window.until))
+            job.clients(Terms.of(Pooling(), pages, vectors, vectors[:0]), span)
     with progress("Pooling", len(spans)) as advance:
         for span in spans:
             yield log.commit(history.space, partial(job.plan, span=span))
@@ -63,13 +65,18 @@ def pool(
 def settle(history: History, name: str, options: Mapping[str, Any]) -> tuple[Pooling, Reading]:
     """The recipe and the reading options, which a pooling remembers from its first snapshot."""
     first = [entry.run for entry in history.snapshots(name, replaced_too=True)[:1]]
-    recipe = first[0].recipe.updated(options) if first else Pooling.of(options)
+    recipe = first[0].recipe.updated(options) if first else Pooling.of(_with_method(name, options))
     rules.check_recipe(history, name, recipe)
     reading = (first[0] if first else history.trained).reading
     if not first and not reading.dwell_column:  # training did not look for one
         reading = reading.model_copy(update={"dwell_column": None})
     unused = {} if METHODS[recipe.method].timed else {"session_column": "", "dwell_column": ""}
     return recipe, reading.updated({**options, **unused, "order_column": ""})
+
+
+def _with_method(name: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A new pooling that is named after a method uses it."""
+    return {**options, "method": options.get("method") or (name if name in METHODS else None)}
 
 
 def centres_of(history: History, name: str, recipe: Pooling) -> np.ndarray:
@@ -125,12 +132,7 @@ class _Job:
         window, versions = span.window, history.effective(span.window.until)
         centres = centres_of(history, self.name, self.recipe)
         terms = terms_of(history, self.recipe, centres, versions)
-        clients = self.visits.pool(terms, window.since, window.until)
-        if not len(clients.ids):
-            raise InputError(
-                f"No page of the window until {clock.show(window.until)} has a vector in this "
-                "space. Check --page-column, or refresh the space first."
-            )
+        clients = self.clients(terms, span)
         old = self._existing(history, window.until)
         run = Snapshot(
             space=history.space,
@@ -149,6 +151,15 @@ class _Job:
             columns = {"pooling": [self.name] * len(centres), "centre": to_lists(centres)}
             stored["centres"] = pa.table(columns)
         return Draft(run, stored)
+
+    def clients(self, terms: Terms, span: Span) -> Clients:
+        clients = self.visits.pool(terms, span.window.since, span.window.until)
+        if not len(clients.ids):
+            raise InputError(
+                f"No page of the window until {clock.show(span.window.until)} has a vector in this "
+                "space. Check --page-column, or refresh the space first."
+            )
+        return clients
 
     def _existing(self, history: History, as_of: datetime) -> Entry[Snapshot] | None:
         return next((e for e in history.snapshots(self.name) if e.run.as_of == as_of), None)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from threadpoolctl import threadpool_limits
 
 from stablevec import rules
@@ -54,7 +55,9 @@ class Refresh:
             raise InputError("Give event files, --vectors or both.")
         if every and vectors:
             raise InputError("--every cannot replay --vectors, which may know later events.")
-        outside = None if vectors is None else read_vectors(vectors, reading.encoding)
+        # With events, --encoding is theirs; and the one that the space remembers always is.
+        encoding = reading.encoding if source is None and options.get("encoding") else "utf-8"
+        outside = None if vectors is None else read_vectors(vectors, encoding)
         if source is None:
             return cls(None, outside, None, [until], reading, admission, placing)
 
@@ -80,7 +83,12 @@ class Refresh:
             events = self.events.within(span.window)
             seen = take_census(events, self.reading.session_gap, self.admission, training.context)
         if self.outside:
-            return outside_model(self.outside.pages, self.outside.vectors, training, seen)
+            pages, vectors = self.outside.pages, self.outside.vectors
+            if seen and span and span.window.events.after:
+                # A backdated refresh must not bring in pages that only later events have.
+                then = pc.is_in(pages, seen.pages).to_numpy(zero_copy_only=False)
+                pages, vectors = pages.filter(then), vectors[then]
+            return outside_model(pages, vectors, training, seen)
         assert seen
         return Model(seen, training)
 

@@ -183,6 +183,6 @@ def _check_view_is_free(commits: list[Commit], run: Run) -> None:
     for other in {owner(commit.change) for commit in commits if isinstance(commit.change, Run)}:
         if other != owner(run) and view_name(*other).lower() == view_name(*owner(run)).lower():
             raise InputError(
-                f"Feast could not tell {view_name(*owner(run))} from the existing "
-                f"{view_name(*other)}. Choose another name."
+                f"Feast could not tell this from the existing {' '.join(filter(None, other))}: "
+                f"both would be the view {view_name(*other)}. Choose another name."
             )

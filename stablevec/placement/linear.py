@@ -43,16 +43,21 @@ class Ridge:
         parts = centred @ basis
         moments, squares = parts.T @ wanted, np.square(parts)
 
-        def misses(penalty: float) -> np.ndarray:
+        def misses(penalty: float, rows: slice) -> np.ndarray:
             inverse = 1 / (values + penalty)
-            leverage = squares @ inverse + 1 / len(inputs)
-            return (wanted - parts @ (moments * inverse[:, None])) / (1 - leverage)[:, None]
+            leverage = squares[rows] @ inverse + 1 / len(inputs)
+            return (wanted[rows] - parts[rows] @ (moments * inverse[:, None])) / (1 - leverage)[
+                :, None
+            ]
 
         penalties = PENALTIES * (values.mean() + 1e-30)
-        penalty = min(penalties, key=lambda penalty: np.square(misses(penalty)).sum())
+        sample = slice(1000)  # rows come in random order
+        penalty = min(penalties, key=lambda penalty: np.square(misses(penalty, sample)).sum())
         inverse, reach = 1 / (values + penalty), 1.25 * np.abs(parts).max(0)
         slopes = moments * inverse[:, None]
-        return cls(centre, basis, reach, slopes, offset, misses(penalty), parts * inverse)
+        return cls(
+            centre, basis, reach, slopes, offset, misses(penalty, slice(None)), parts * inverse
+        )
 
 
 def procrustes(inputs: np.ndarray, targets: np.ndarray, queries: np.ndarray) -> np.ndarray:

@@ -93,6 +93,8 @@ class Space:
         plans = [partial(job.plan, until=end, allow_partial=allow_partial) for end in job.untils]
         if dry_run:
             return plans[0](history, dry_run=True).run
+        if not plans:  # a killed replay may have left only this to do
+            self._log.publish()
         runs = [self._log.commit(self.name, plan) for plan in plans]
         return runs if every else runs[0]
 

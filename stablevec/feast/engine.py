@@ -63,9 +63,9 @@ class StablevecEngine(LocalComputeEngine):
         So the registry keeps the last commit served, and the view starts empty if that is gone.
         """
         config, key = self.repo_config, f"stablevec.{view.name}"
-        commits = [commit.id for _, commit in Served.by(view, config).history.entries(Run)]
         if not hasattr(registry, "set_project_metadata"):  # a remote registry
             return
+        commits = [commit.id for _, commit in Served.by(view, config).history.entries(Run)]
         last = registry.get_project_metadata(config.project, key)
         if last and last not in commits:
             self.online_store.update(config, [view], [], [], [], partial=True)

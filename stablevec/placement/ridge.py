@@ -19,6 +19,7 @@ from stablevec.training import skipgram
 MAX_EXAMPLES = 1000  # anchors whose evidence is gathered; all anchors serve as evidence
 LOOKALIKES = 32
 TEMPERATURE = 0.07
+COMMON = 500  # a name part that more anchors have says little, and costs much
 
 
 def mirror(task: Task) -> np.ndarray:
@@ -42,7 +43,7 @@ def mirror(task: Task) -> np.ndarray:
         return [share * (places - linear(inputs, without_own=examples)), share * (places - guess)]
 
     corrections = consult(_lookalikes(fresh, task.anchors, rows), 1e-4)
-    corrections += consult(_namesakes(census.pages[: census.size].to_pylist(), task, rows), 0.05)
+    corrections += consult(_relatives(census.pages[: census.size].to_pylist(), task, rows), 0.05)
     if census.association:
         neighbours = others_only(census.association.ppmi, rows)
         sharpness, trust = neighbours.data, (census.events[: census.size] / 30) ** 0.3
@@ -91,7 +92,7 @@ def _lookalikes(fresh: np.ndarray, anchors: np.ndarray, rows: np.ndarray) -> csr
     return csr_array(entries, shape=(len(rows), len(fresh)))
 
 
-def _namesakes(names: list[str], task: Task, rows: np.ndarray) -> csr_array:
+def _relatives(names: list[str], task: Task, rows: np.ndarray) -> csr_array:
     """Weights on the anchors that share a part of each row's name; a rare part counts for more."""
     numbers: dict[str, int] = {}
     split = [dict.fromkeys(re.findall(r"[^\W_]+", name.lower())) for name in names]
@@ -101,7 +102,7 @@ def _namesakes(names: list[str], task: Task, rows: np.ndarray) -> csr_array:
     owners = parts.multiply(np.isin(np.arange(len(names)), task.anchors)[:, None]).tocsr()
     owners.eliminate_zeros()
     counts = owners.sum(0)
-    asking = parts[rows].multiply(np.where(counts <= 500, (counts + 1) ** -1.5, 0)).tocsr()
+    asking = parts[rows].multiply(np.where(counts <= COMMON, (counts + 1) ** -1.5, 0)).tocsr()
     asking.eliminate_zeros()
     weights = (asking @ owners.T).tocsr()
     weights.data[weights.indices == np.repeat(rows, np.diff(weights.indptr))] = 0

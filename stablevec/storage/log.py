@@ -34,6 +34,7 @@ class Draft(Generic[Kind]):
 class Log:
     def __init__(self, root: Path) -> None:
         self.layout = Layout(root)
+        self._parsed: dict[tuple[int, int, int], Commit] = {}
 
     def numbers(self) -> range:
         """Every commit number up to the highest. A listing may skip a file that is just added."""
@@ -51,7 +52,7 @@ class Log:
     def read(self, known_at: datetime | None = None) -> list[Commit]:
         """The commits, oldest first; none if there is no store yet."""
         # Newest first, so that a newer format is named before anything else can go wrong.
-        commits = [read_manifest(self.layout.manifest(each)) for each in reversed(self.numbers())]
+        commits = [self._manifest(number) for number in reversed(self.numbers())]
         commits.reverse()
         return commits[:1] + [c for c in commits[1:] if not known_at or c.committed_at <= known_at]
 
@@ -77,7 +78,7 @@ class Log:
             if not commits or commits[-1].format < number:
                 import_module(f"stablevec.migrations.{step}").upgrade(self.layout)
                 self._append(commits, uuid.uuid4().hex, Migration(step=step), {}, number)
-        self.publish()
+                self.publish()
 
     def commit(self, space: str, plan: Callable[[History], Draft[Kind]]) -> Kind:
         """Commit what `plan` drafts, planning again whenever another writer changes the space."""
@@ -96,6 +97,18 @@ class Log:
             for source, target in self.layout.links(commit):
                 if not target.exists() and source.exists():
                     disk.link_if_absent(source, target)
+
+    def _manifest(self, number: int) -> Commit:
+        """Parsed once: a replay reads the log several times for each of its many commits."""
+        path = self.layout.manifest(number)
+        try:
+            status = path.stat()
+        except FileNotFoundError:
+            return read_manifest(path)
+        identity = number, status.st_ino, status.st_ctime_ns
+        if identity not in self._parsed:
+            self._parsed[identity] = read_manifest(path)
+        return self._parsed[identity]
 
     def _try(self, history: History, draft: Draft[Kind]) -> bool:
         commit_id, run = uuid.uuid4().hex, draft.run

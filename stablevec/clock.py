@@ -10,6 +10,7 @@ When = str | date | datetime
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 TICK = timedelta(microseconds=1)
+DAY = 86_400_000_000  # in microseconds
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
 

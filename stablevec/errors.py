@@ -15,6 +15,10 @@ class InputError(StablevecError, ValueError):
 class StoreError(StablevecError):
     """The store is damaged or in a newer format."""
 
+    @classmethod
+    def damaged(cls, path: object, fault: str = "does not match its checksum") -> "StoreError":
+        return cls(f"{path} {fault}. Restore it from a backup.")
+
 
 class GateError(StablevecError):
     """A refresh's mirror did too badly on held-out anchors. The store is unchanged."""

@@ -92,7 +92,8 @@ def check_recipe(
     def timing(reading: Reading) -> tuple[object, ...]:
         return reading.session_gap, reading.session_column == "", reading.dwell_column == ""
 
-    for first, _ in history.snapshots(name, replaced_too=True)[:1]:
+    if entry := history.first_snapshot(name):
+        first = entry.run
         retimed = recipe.max_dwell and reading and timing(reading) != timing(first.reading)
         if recipe != first.recipe or retimed:
             sessions = ", and with its sessions and dwell column" if retimed else ""

@@ -34,8 +34,7 @@ def stack(blocks: Iterable[Rows], into: Rows) -> csr_array:
     return csr_array((into.values, into.columns, offsets), shape=(row, row))
 
 
-def others_only(matrix: csr_array, rows: np.ndarray) -> csr_array:
-    """Some rows of a square matrix, with zero for each page's entry with itself."""
-    part = matrix[rows]
+def others_only(part: csr_array, rows: np.ndarray) -> csr_array:
+    """Zero, in place, each page's entry with itself in `part`: these `rows` of a square matrix."""
     part.data[part.indices == np.repeat(rows.astype(np.int32), np.diff(part.indptr))] = 0
     return part

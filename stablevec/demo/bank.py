@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec import clock
+from stablevec.clock import DAY
 
 DAYS = 540
-DAY = 86_400_000_000
 STEPS = ("home", "list", "detail", "form", "review", "confirm", "receipt")
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from sklearn import ensemble, linear_model, metrics
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
@@ -20,7 +19,9 @@ from stablevec import clock
 from stablevec.compute import parallel
 from stablevec.errors import InputError
 from stablevec.evaluation.labels import EARLIER, LATER, Task
+from stablevec.events.batch import Batch
 from stablevec.events.hashing import hash_names
+from stablevec.events.keys import positions
 from stablevec.events.log import EventLog
 from stablevec.options import Pooling
 from stablevec.pooling.clients import Terms, Visits
@@ -76,16 +77,17 @@ class Evaluation:
         return pa.Table.from_pylist(sorted(rows, key=lambda row: order.index(row["label"])))
 
     @cached_property
-    def _sample(self) -> pa.StringArray:
-        """The labelled clients with events: all, or a sample that no file order changes."""
-        labelled = pa.concat_arrays([task.clients for task in self.tasks]).unique()
-        labelled = labelled.filter(pc.is_in(labelled, self.log.events.clients))
-        return labelled.take(np.argsort(hash_names(labelled))[:MOST_CLIENTS])
+    def _events(self) -> Batch:
+        """Those of the labelled clients: all, or a sample that no file order changes."""
+        events, labelled = (
+            self.log.events,
+            pa.concat_arrays([task.clients for task in self.tasks]).unique(),
+        )
+        sample = labelled.take(np.argsort(hash_names(labelled))[:MOST_CLIENTS])
+        return events.where((positions(events.clients, sample) >= 0)[events.client])
 
     def _pool(self, method: str) -> list[Pooled]:
-        recipe, events = recipe_of(method, self.window), self.log.events
-        sampled = pc.is_in(events.clients, self._sample).to_numpy(zero_copy_only=False)
-        events = events.where(sampled[events.client])
+        recipe, events = recipe_of(method, self.window), self._events
         visits = Visits(events, recipe, self.log.reading.session_gap)
         pooled: list[Pooled] = []
         for setting in self.settings:
@@ -107,7 +109,7 @@ class Evaluation:
         return pooled
 
     def _score(self, task: Task, pooled: list[Pooled]) -> Iterator[dict[str, Any]]:
-        rows = [pc.index_in(task.clients, each.ids).fill_null(-1).to_numpy() for each in pooled]
+        rows = [positions(task.clients, each.ids) for each in pooled]
         # Later settings are compared on the clients that all of them have.
         later = (np.min(rows[1:], axis=0, initial=0) >= 0) & (task.use != EARLIER)
         usable = [(rows[0] >= 0) & (task.use != LATER), *[later] * len(rows[1:])]

@@ -5,17 +5,18 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy.special import fdtrc
 
 from stablevec.events.batch import Batch
 from stablevec.events.hashing import hash_names
+from stablevec.events.keys import positions
 from stablevec.events.sessions import Sessions, make_sessions
 from stablevec.lineage import MirrorScore, PageRun, Window
 from stablevec.placement.decisions import Frozen
 from stablevec.placement.mirror import MIN_ANCHORS
 from stablevec.placement.profiles import company
 from stablevec.progress import progress
+from stablevec.storage.schemas import to_matrix
 from stablevec.training.pairs import count_pairs
 
 GROUPS = 16  # of clients; how their answers differ is the sampling noise
@@ -53,7 +54,7 @@ def measure_drift(
 ) -> Drift:
     """`baseline` has the page, events, clients and profile from when each page was placed."""
     sessions = make_sessions(events, gap)
-    row = pc.index_in(events.pages, frozen.pages).fill_null(-1).to_numpy()
+    row = positions(events.pages, frozen.pages)
     known = np.flatnonzero(row >= 0)
     total, admission = len(events.time), last.admission
     # A page just over the threshold now may have been just under it then, by chance alone.
@@ -65,7 +66,7 @@ def measure_drift(
     )
     new_share = sessions.events[(row < 0) & placeable & overdue].sum() / total
 
-    then = pc.index_in(events.pages.take(known), baseline["page"]).fill_null(-1).to_numpy()
+    then = positions(events.pages.take(known), baseline["page"])
     testable = np.flatnonzero((then >= 0) & (sessions.clients[known] >= LEAST_CLIENTS))
     shift, p_value = np.zeros((2, len(testable)))
     if len(testable) > 1:
@@ -77,9 +78,7 @@ def measure_drift(
         ratios = [
             n / before[name].to_numpy() for name, n in zip(("events", "clients"), now, strict=True)
         ]
-        profiles = (
-            before["profile"].combine_chunks().flatten().to_numpy().reshape(len(testable), -1)
-        )
+        profiles = to_matrix(before["profile"], vectors.shape[1])
         shift, p_value = _test(sums, weights, profiles, np.maximum(*ratios))
     flagged = np.flatnonzero((shift > LEAST_SHIFT) & (p_value * len(testable) < FALSE_ALARMS))
     flagged = flagged[np.argsort(-shift[flagged], kind="stable")]

@@ -13,6 +13,15 @@ def filled(numbers: pa.Array, missing: int) -> np.ndarray:
     return (numbers.fill_null(missing) if numbers.null_count else numbers).to_numpy()
 
 
+def positions(keys: pa.Array, among: pa.Array) -> np.ndarray:
+    """Where each key stands in `among`, or -1."""
+    return filled(pc.index_in(keys, among), -1)
+
+
+def without(keys: pa.Array, others: pa.Array) -> pa.Array:
+    return keys.filter(pc.invert(pc.is_in(keys, others))) if len(keys) else keys
+
+
 def encode_keys(column: pa.Array, where: str) -> tuple[pa.StringArray, np.ndarray]:
     """Distinct keys as text, and each row's position among them: -1 if null or empty."""
     if pa.types.is_string_view(column.type) or pa.types.is_null(column.type):

@@ -14,11 +14,10 @@ from stablevec.compute import parallel
 from stablevec.errors import InputError
 from stablevec.events.batch import Batch
 from stablevec.events.hashing import hash_names, survey
-from stablevec.events.times import DAY
 from stablevec.lineage import Tally, Window
 from stablevec.options import Reading
 
-LULL = 31 * DAY  # the longest silence that is taken for a holiday, not for missing files
+LULL = 31 * clock.DAY  # the longest silence that is taken for a holiday, not for missing files
 
 
 class Source(NamedTuple):

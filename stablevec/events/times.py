@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
+from stablevec.clock import DAY
 from stablevec.errors import InputError
 from stablevec.options import Reading
 
 UTC_MICROS = pa.timestamp("us", "UTC")
 DATE_ORDERS = ("dmy", "mdy", "ymd")
-DAY = 86_400_000_000
 
 _SPELLED = (
     r"(?i)^(?P<date>.+?)"

@@ -5,6 +5,7 @@ Every fixed part is cut from what those serializers return for a sample.
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -74,6 +75,11 @@ def entity_key(view: FeatureView, key: str | int) -> EntityKey:
 def join(*parts: bytes | pa.Array | pa.Scalar) -> pa.BinaryArray:
     """Row by row, the parts one after another."""
     return pc.binary_join_element_wise(*parts, b"")
+
+
+def listed(values: bytes | pa.Array | pa.Scalar, rows: int) -> list[Any]:
+    """Each row's value, whether or not they all share one."""
+    return (values if isinstance(values, pa.Array) else pa.repeat(values, rows)).to_pylist()
 
 
 def _typed(keys: pa.StringArray, kind: ValueType) -> tuple[np.ndarray, pa.Array]:

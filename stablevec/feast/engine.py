@@ -9,7 +9,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
 from feast import FeatureView
 from feast.infra.common.materialization_job import MaterializationJobStatus, MaterializationTask
 from feast.infra.compute_engines.local.compute import LocalComputeEngine, LocalComputeEngineConfig
@@ -21,7 +20,7 @@ from feast.utils import make_tzaware
 from stablevec import clock
 from stablevec.compute import parallel
 from stablevec.feast import sqlite
-from stablevec.feast.encoding import Encoded, encode, entity_key
+from stablevec.feast.encoding import Encoded, encode, entity_key, listed
 from stablevec.feast.state import Block, files_in_effect, online_state
 from stablevec.feast.views import Served
 from stablevec.lineage import Run
@@ -111,10 +110,7 @@ class StablevecEngine(LocalComputeEngine):
 
 
 def _messages(view: FeatureView, block: Encoded) -> list[Any]:
-    columns = [
-        each.value if isinstance(each.value, pa.Array) else pa.repeat(each.value, len(block.ids))
-        for each in block.features.values()
-    ]
+    columns = [listed(each.value, len(block.ids)) for each in block.features.values()]
     return [
         (
             entity_key(view, key),
@@ -122,7 +118,7 @@ def _messages(view: FeatureView, block: Encoded) -> list[Any]:
             block.time,
             block.written_at,
         )
-        for key, *values in zip(*(each.to_pylist() for each in (block.ids, *columns)), strict=True)
+        for key, *values in zip(block.ids.to_pylist(), *columns, strict=True)
     ]
 
 

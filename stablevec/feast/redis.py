@@ -12,7 +12,7 @@ from feast.infra.online_stores.redis import RedisOnlineStore
 from google.protobuf.timestamp_pb2 import Timestamp
 from redis import Redis
 
-from stablevec.feast.encoding import Encoded, join
+from stablevec.feast.encoding import Encoded, join, listed
 
 Argument: TypeAlias = bytes | pa.Array | pa.Scalar
 
@@ -68,11 +68,8 @@ def _send_packed(client: Redis, command: list[Argument]) -> None:
 
 def _send_to_cluster(client: Redis, command: list[Argument]) -> None:
     """Each key may live on another node, which the cluster's own pipeline knows."""
-    rows = len(command[1])
-    columns = [
-        each if isinstance(each, pa.Array) else pa.repeat(each, rows) for each in command[1:]
-    ]
+    columns = [listed(argument, len(command[1])) for argument in command[1:]]
     with client.pipeline(transaction=False) as pipeline:
-        for arguments in zip(*(column.to_pylist() for column in columns), strict=True):
+        for arguments in zip(*columns, strict=True):
             pipeline.execute_command(bytes(command[0]).decode(), *arguments)
         pipeline.execute()

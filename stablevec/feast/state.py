@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stablevec.events.keys import without
 from stablevec.feast.views import Served
 from stablevec.storage.schemas import ROW_GROUP
 from stablevec.storage.vectors import VectorFile
@@ -68,14 +69,14 @@ def _absent(served: Served, current: list[VectorFile], moment: datetime) -> Iter
     if not later and not with_nulls:
         return
     present = _keys(current)
-    premature = _without(_keys(later[-1:] if served.pooling else later), present)
+    premature = without(_keys(later[-1:] if served.pooling else later), present)
     if with_nulls:
         nulls = pa.concat_tables(file.null_rows(stamps) for file in with_nulls)
         nulls = nulls.filter(pc.invert(pc.is_in(nulls["client_id"], present)))
         past = nulls.filter(pc.less_equal(nulls["as_of"], moment))
         past = past.sort_by([(name, "descending") for name in stamps[1:]])
         left = past["client_id"].unique()
-        premature = _without(pa.concat_arrays([premature, nulls["client_id"].unique()]), left)
+        premature = without(pa.concat_arrays([premature, nulls["client_id"].unique()]), left)
         latest = past.take(pc.index_in(left, past["client_id"]))
         grouped = latest.group_by(stamps[1:], use_threads=False).aggregate([("client_id", "list")])
         for time, written_at, keys in zip(*grouped.columns, strict=True):
@@ -87,10 +88,6 @@ def _keys(files: list[VectorFile]) -> pa.StringArray:
     columns = [file.rows(group, [file.key])[file.key] for file in files for group in file.groups]
     chunks = [chunk for column in columns for chunk in column.chunks]
     return pa.chunked_array(chunks, pa.string()).combine_chunks()
-
-
-def _without(keys: pa.Array, others: pa.Array) -> pa.Array:
-    return keys.filter(pc.invert(pc.is_in(keys, others))) if len(keys) else keys
 
 
 def _blocks(keys: pa.Array, time: datetime, written_at: datetime, early: bool) -> Iterator[Block]:

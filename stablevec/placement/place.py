@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from stablevec import clock
 from stablevec.compute.neighbours import nearest
 from stablevec.errors import InputError
+from stablevec.events.keys import positions
 from stablevec.lineage import MirrorScore, PageScores
 from stablevec.options import Placing
 from stablevec.placement.decisions import Decision, Frozen, Placement
@@ -66,7 +67,7 @@ def place_new(model: Model, frozen: Frozen, placing: Placing) -> Placement:
 def mirror_task(model: Model, frozen: Frozen, pages: np.ndarray, placing: Placing) -> Task:
     """Only the pages of version 1 are anchors, so that errors do not compound over refreshes."""
     first = frozen.pages[: len(frozen.contexts)]
-    rows = pc.index_in(model.census.pages[: model.census.size], first).fill_null(-1).to_numpy()
+    rows = positions(model.census.pages[: model.census.size], first)
     anchors = np.random.default_rng(model.training.seed).permutation(np.flatnonzero(rows >= 0))
     rows = rows[anchors]
     return Task(model, anchors, frozen.embeddings[rows], frozen.contexts[rows], pages, placing)

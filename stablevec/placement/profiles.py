@@ -1,11 +1,11 @@
 """A page's profile: the mean direction of the pages seen near it. Drift is a change in it."""
 
 import numpy as np
-import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from stablevec.compute.neighbours import unit
 from stablevec.compute.products import multiply
+from stablevec.events.keys import positions
 from stablevec.placement.decisions import Frozen
 from stablevec.training.model import Census
 
@@ -30,7 +30,7 @@ def first_profiles(
         return rows[:0], embeddings[:0]
     vectors = np.zeros((len(census.pages), embeddings.shape[1]), np.float32)
     if frozen:
-        stored = pc.index_in(census.pages, frozen.pages).fill_null(-1).to_numpy()
+        stored = positions(census.pages, frozen.pages)
         vectors[stored >= 0] = frozen.embeddings[stored[stored >= 0]]
     vectors[rows] = embeddings
     vectors, rows = vectors[: census.size], rows[rows < census.size]

@@ -45,7 +45,7 @@ def mirror(task: Task) -> np.ndarray:
     corrections = consult(_lookalikes(fresh, task.anchors, rows), 1e-4)
     corrections += consult(_relatives(census.pages[: census.size].to_pylist(), task, rows), 0.05)
     if census.association:
-        neighbours = others_only(census.association.ppmi, rows)
+        neighbours = others_only(census.association.ppmi[rows], rows)
         sharpness, trust = neighbours.data, (census.events[: census.size] / 30) ** 0.3
         for power in (5, 2):
             neighbours.data = sharpness**power * trust.astype(np.float32)[neighbours.indices]
@@ -104,6 +104,4 @@ def _relatives(names: list[str], task: Task, rows: np.ndarray) -> csr_array:
     counts = owners.sum(0)
     asking = parts[rows].multiply(np.where(counts <= COMMON, (counts + 1) ** -1.5, 0)).tocsr()
     asking.eliminate_zeros()
-    weights = (asking @ owners.T).tocsr()
-    weights.data[weights.indices == np.repeat(rows, np.diff(weights.indptr))] = 0
-    return weights
+    return others_only((asking @ owners.T).tocsr(), rows)

@@ -13,6 +13,7 @@ from stablevec import clock
 from stablevec.compute import parallel
 from stablevec.compute.jit import kernel
 from stablevec.events.batch import Batch
+from stablevec.events.keys import positions
 from stablevec.events.sessions import group_rows, make_sessions
 from stablevec.options import Pooling
 from stablevec.pooling.dwell import time_spent
@@ -80,7 +81,7 @@ class Visits:
 
     def pool(self, terms: Terms, since: datetime, until: datetime) -> Clients:
         window = clock.micros(since), clock.micros(until)
-        rows = pc.index_in(self._events.pages, terms.pages).fill_null(-1).to_numpy()
+        rows = positions(self._events.pages, terms.pages)
         events = (self._offsets, self._page, self._time, rows.astype(np.int64), *window)
         seconds = np.empty(len(self._opens))
         if self._recipe.max_dwell:

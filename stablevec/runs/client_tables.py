@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from stablevec.events.keys import without
 from stablevec.lineage import Snapshot
 from stablevec.pooling.clients import Clients
 from stablevec.storage.history import Entry, History
@@ -29,16 +29,13 @@ def client_rows(history: History, run: Snapshot, clients: Clients) -> Iterator[p
         stored = history.read("clients", entries, ["client_id", "version"])
         return stored["client_id"].filter(stored["version"].is_valid()).combine_chunks()
 
-    def gone(were: pa.Array, are: pa.Array) -> pa.Array:
-        return were.filter(pc.invert(pc.is_in(were, are))).unique() if len(were) else were
-
     def null_rows() -> list[pa.Table]:
         snapshots = history.snapshots(run.pooling)
         before = [entry for entry in snapshots if entry.run.as_of < run.as_of][-1:]
         replaced = [entry for entry in snapshots if entry.run.as_of == run.as_of]
         after = [entry for entry in snapshots if entry.run.as_of > run.as_of][:1]
-        now = rows(gone(members(before + replaced), clients.ids), run.as_of)
-        return [now, *(rows(gone(clients.ids, members([e])), e.run.as_of) for e in after)]
+        now = rows(without(members(before + replaced), clients.ids).unique(), run.as_of)
+        return [now, *(rows(without(clients.ids, members([e])), e.run.as_of) for e in after)]
 
     with ThreadPoolExecutor(1) as pool:
         nulls = pool.submit(null_rows)

@@ -64,10 +64,10 @@ def pool(
 
 def settle(history: History, name: str, options: Mapping[str, Any]) -> tuple[Pooling, Reading]:
     """The recipe and the reading options, which a pooling remembers from its first snapshot."""
-    first = [entry.run for entry in history.snapshots(name, replaced_too=True)[:1]]
-    recipe = first[0].recipe.updated(options) if first else Pooling.of(_with_method(name, options))
+    first = history.first_snapshot(name)
+    recipe = first.run.recipe.updated(options) if first else Pooling.of(_with_method(name, options))
     rules.check_recipe(history, name, recipe)
-    reading = (first[0] if first else history.trained).reading
+    reading = (first.run if first else history.trained).reading
     if not first and not reading.dwell_column:  # training did not look for one
         reading = reading.model_copy(update={"dwell_column": None})
     unused = {} if METHODS[recipe.method].timed else {"session_column": "", "dwell_column": ""}
@@ -83,8 +83,8 @@ def centres_of(history: History, name: str, recipe: Pooling) -> np.ndarray:
     """A pooling's centres are fitted once, on version 1. A method without any has no rows."""
     if not recipe.centres:
         return np.empty((0, history.dim()), np.float32)
-    if first := history.snapshots(name, replaced_too=True)[:1]:
-        return to_matrix(history.read("centres", first)["centre"], history.dim())
+    if first := history.first_snapshot(name):
+        return to_matrix(history.read("centres", [first])["centre"], history.dim())
     vectors = history.vectors(history.versions[:1])[1]
     return fit_centres(vectors, recipe.centres, history.trained.training.seed)
 

@@ -77,6 +77,10 @@ class History:
         live = {entry.run.as_of: entry for entry in entries}
         return [live[as_of] for as_of in sorted(live)]
 
+    def first_snapshot(self, pooling: str) -> Entry[Snapshot] | None:
+        """The one that froze the pooling's recipe, reading options and centres."""
+        return next(iter(self.snapshots(pooling, replaced_too=True)), None)
+
     def read(
         self, table: str, entries: list[Entry[Kind]], columns: list[str] | None = None
     ) -> pa.Table:

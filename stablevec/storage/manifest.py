@@ -42,7 +42,7 @@ def read_manifest(path: Path) -> Commit:
     try:
         text = path.read_bytes()
     except FileNotFoundError:
-        raise StoreError(f"{path} is missing. Restore it from a backup.") from None
+        raise StoreError.damaged(path, "is missing") from None
     found = re.match(rb'\{\s*"checksum": "([0-9a-f]{64})"', text)
     unsigned = text.replace(found[1], _UNSIGNED.encode(), 1) if found else b""
     intact = found and hashlib.sha256(unsigned).hexdigest().encode() == found[1]
@@ -53,7 +53,7 @@ def read_manifest(path: Path) -> Commit:
             f"format {FORMAT}. Upgrade stablevec."
         )
     if not intact:
-        raise StoreError(f"{path} does not match its checksum. Restore it from a backup.")
+        raise StoreError.damaged(path)
     try:
         return Commit.model_validate_json(text)
     except ValidationError as error:

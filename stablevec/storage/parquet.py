@@ -38,9 +38,9 @@ def write_table(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> Dat
 
 def verify(path: Path, file: DataFile) -> None:
     if not path.is_file():
-        raise StoreError(f"{path} is missing. Restore it from a backup.")
+        raise StoreError.damaged(path, "is missing")
     if path.stat().st_size != file.bytes or disk.sha256(path) != file.sha256:
-        raise StoreError(f"{path} does not match its checksum. Restore it from a backup.")
+        raise StoreError.damaged(path)
 
 
 def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:

@@ -44,7 +44,7 @@ class VectorFile:
             file=commit.files[table],
             key=key,
             live=run.clients if isinstance(run, Snapshot) else run.scores.added,
-            dim=run.dim if isinstance(run, Snapshot) else history.trained.training.dim,
+            dim=run.dim if isinstance(run, Snapshot) else history.dim(),
             time=run.window.until,
             committed_at=commit.committed_at,
         )
@@ -78,7 +78,7 @@ class VectorFile:
     def check(self, vectors: np.ndarray, expected: np.ndarray) -> None:
         """Hold some mapped vectors against their rows' `checksum` column."""
         if (checksums(vectors) != expected).any():
-            raise StoreError(f"{self.path} does not match its checksum. Restore it from a backup.")
+            raise StoreError.damaged(self.path)
 
     @cached_property
     def _metadata(self) -> pq.FileMetaData:
@@ -96,6 +96,4 @@ class VectorFile:
             with pq.ParquetFile(self.path, pre_buffer=False, **options) as file:
                 return file.read_row_groups(groups, columns, use_threads=False)
         except (OSError, pa.ArrowException) as error:
-            raise StoreError(
-                f"{self.path} is damaged: {error}. Restore it from a backup."
-            ) from None
+            raise StoreError.damaged(self.path, f"is damaged: {error}") from None

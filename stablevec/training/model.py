@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from stablevec.events.batch import Batch
+from stablevec.events.keys import positions
 from stablevec.events.sessions import make_sessions
 from stablevec.options import Admission, Training
 from stablevec.progress import progress
@@ -90,7 +91,7 @@ def outside_model(
         nothing, every = np.zeros(len(pages), np.int64), np.ones(len(pages), bool)
         census = Census(pages, len(pages), nothing, nothing, nothing, every, every, None)
         return Model(census, training, vectors)
-    rows = pc.index_in(pages, seen.pages).fill_null(-1).to_numpy()
+    rows = positions(pages, seen.pages)
     # A model trained on the same log may hold a name that the log shows to be one client's.
     safe = np.append(seen.named, True)[rows]
     pages, vectors, rows = pages.filter(safe), vectors[safe], rows[safe]

@@ -74,7 +74,8 @@ def refit(
         return [embeddings - CONTEXT_SHARE * contexts, contexts]
 
     rng, (draws, decay) = np.random.default_rng(0), _draws_and_decay(association.mass)
-    weights, with_itself = others_only(association.weights, rows), association.weights.diagonal()
+    weights = others_only(association.weights[rows], rows)
+    with_itself = association.weights.diagonal()
     fixed, sides, velocity = sides_of(vectors), sides_of(start), [np.float32(0)] * 2
     for side in (0, 1, 0, 1):
         own, other = sides[side], fixed[1 - side]

@@ -18,17 +18,22 @@ class Tally(Record):
     future: int = 0
     incomplete: int = 0
     copied: int = 0
+    filtered: int = 0  # rows
+    empty: int = 0  # documents
 
-    def __str__(self) -> str:
+    def describe(self, text: bool = False) -> str:
+        lacking = "documents without an id or date" if text else "without a client, page or time"
         reasons = {
             "before the window": self.before,
             "after the window": self.after,
             "dated in the future": self.future,
-            "without a client, page or time": self.incomplete,
+            lacking: self.incomplete,
             "in copies of another file": self.copied,
+            "rows that fail --where": self.filtered,
+            "rows without words": self.empty,
         }
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
-        return f"used {self.used:,} events, left out {left_out or 'none'}"
+        return f"used {self.used:,} {'words' if text else 'events'}, left out {left_out or 'none'}"
 
 
 class Window(Record):
@@ -39,11 +44,16 @@ class Window(Record):
     first_event: datetime | None = None
     events: Tally = Field(default_factory=lambda: Tally(used=0))
     fingerprint: str = ""
+    text: bool = False  # whether the events are words
+    undated: bool = (
+        False  # whether they came without dates, and were taken to be just before `until`
+    )
 
     def __str__(self) -> str:
-        if not self.first_event:
-            return f"effective at {clock.show(self.until)}"
-        return f"{clock.show(self.since)} to {clock.show(self.until)}: {self.events}"
+        when = f"{clock.show(max(self.since, clock.EPOCH))} to {clock.show(self.until)}"
+        if self.undated or not self.first_event:
+            when = f"effective at {clock.show(self.until)}"
+        return f"{when}: {self.events.describe(self.text)}" if self.first_event else when
 
 
 class MirrorScore(Record):

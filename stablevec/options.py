@@ -1,17 +1,32 @@
 """Every option, declared once for the Python interface, the command line and the manifest."""
 
 import codecs
+import re
 from collections.abc import Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic.fields import FieldInfo
 
 from stablevec import clock
 from stablevec.errors import InputError
 
 MAX_DIM = 4096
+ALL_DATES = "36500d"
+# Function words only: common lists also drop bill, interest, amount, call and system.
+STOP_WORDS = (
+    "a an the this that these those each both any all some such few more most other own same "
+    "i me my myself we us our ours ourselves you your yours yourself yourselves he him his "
+    "himself she her hers herself it its itself they them their theirs themselves who whom which "
+    "what am is are was were be been being do does did doing have has had having can will should "
+    "and but or nor if because as so than then while when where why how no not only too very "
+    "just now here there again once about above after against at before below between by down "
+    "during for from in into of off on out over through to under until up with "
+    "nt im ive ve ll b c d e f g h j k l m n o p q r s t u v w x y z"
+)
 
 
 def flag(option: str) -> str:
@@ -43,9 +58,14 @@ class Record(BaseModel):
 
 
 class Options(Record):
+    @classmethod
+    def options(cls) -> dict[str, FieldInfo]:
+        """The fields that users set, which are those with a description."""
+        return {name: field for name, field in cls.model_fields.items() if field.description}
+
     def updated(self, given: Mapping[str, Any]) -> Self:
         """A copy with those of the `given` options that are this group's and are not None."""
-        fields = type(self).model_fields
+        fields = self.options()
         mine = {key: value for key, value in given.items() if key in fields and value is not None}
         try:
             return self.model_validate(self.model_dump() | mine)
@@ -59,17 +79,53 @@ class Options(Record):
 
 
 def refuse_unknown(given: Mapping[str, Any], *groups: type[Options]) -> None:
-    known = [name for group in groups for name in group.model_fields]
+    known = [name for group in groups for name in group.options()]
     if unknown := sorted(given.keys() - known):
         raise InputError(f'There is no option "{unknown[0]}" here (found: {", ".join(known)}).')
+
+
+def _pattern(pattern: str) -> str:
+    import pyarrow.compute as pc
+
+    pc.match_substring_regex([""], pattern)  # its error is a ValueError
+    return pattern
+
+
+class Cleaning(Options):
+    """How text becomes words. A text space keeps it for good."""
+
+    keep_case: bool = Field(default=False, description="Keep capitals in text.")
+    stop_words: str = Field(
+        default=STOP_WORDS,
+        description='File of words to drop from text: English function words by default; "" for '
+        "none.",
+    )
+    mask: Annotated[str, AfterValidator(_pattern)] = Field(
+        default="[Xx]{2,}", description='Pattern of the words that mask secrets; "" for none.'
+    )
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """`stop_words` is given as a file or a list, and recorded as the words themselves."""
+        words = given.get("stop_words")
+        if words and isinstance(words, str | Path):
+            if not Path(words).is_file():
+                raise InputError(f"--stop-words takes a file of words, and there is no {words}.")
+            words = re.split(r"[\s,]+", Path(words).read_text("utf-8-sig", "replace"))
+        return cls().updated({**given, "stop_words": None if words is None else " ".join(words)})
 
 
 class Reading(Options):
     """How rows become events and sessions. A space remembers what it was trained with."""
 
-    client_column: str = Field(default="client_id", description="Column with the client's id.")
+    client_column: str | None = Field(
+        default="client_id", description="Column with the client's id, or the document's."
+    )
     page_column: str = Field(default="page", description="Column with the page's name.")
-    time_column: str = Field(default="timestamp", description="Column with the event's time.")
+    time_column: str | None = Field(
+        default="timestamp", description="Column with the event's time, or the document's date."
+    )
+    text_column: str | None = Field(default=None, description="Column with the document's text.")
     session_column: str | None = Field(
         default=None,
         description='Column with the session id: session_id if there is one; "" for none.',
@@ -81,6 +137,7 @@ class Reading(Options):
     order_column: str = Field(
         default="", description="Column of whole numbers that orders events with equal times."
     )
+    where: str = Field(default="", description="SQL condition that a row must meet.")
     session_gap: Duration = Field(
         default="30m", description="Idle time that ends a session without an id."
     )
@@ -93,6 +150,15 @@ class Reading(Options):
     encoding: Annotated[str, AfterValidator(_encoding)] = Field(
         default="utf-8", description="Encoding of CSV and JSON files."
     )
+    cleaning: Cleaning | None = None  # only a text space has one
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], text: bool) -> Self:
+        """In a text space, the id and the date are looked for but not needed."""
+        if text or any(given.get(name) for name in ("text_column", *Cleaning.options())):
+            start = cls(client_column=None, time_column=None, cleaning=Cleaning.of(given))
+            return start.updated(given)
+        return cls().updated(given)
 
     def instant(self, when: clock.When | None) -> datetime | None:
         return None if when is None else clock.instant(when, self.timezone)
@@ -101,21 +167,37 @@ class Reading(Options):
 class Training(Options):
     """How a space is trained. Each refresh trains its fresh model the same way."""
 
-    trainer: Literal["skipgram"] = Field(default="skipgram", description="Training method.")
-    dim: int = Field(default=40, ge=2, le=MAX_DIM, description="Length of each vector.")
+    trainer: Literal["skipgram", "stems", "lsa", "lsa-autoencoder", "glove", "cbow", "lstm"] = (
+        Field(default="skipgram", description="Training method; stems for text.")
+    )
+    dim: int = Field(default=40, ge=2, le=MAX_DIM, description="Length of a vector; 300 for text.")
     context: int = Field(
-        default=5, ge=1, le=100, description="Pages on each side that count as neighbours."
+        default=5,
+        ge=1,
+        le=100,
+        description="Pages on each side that count as neighbours; 10 for text, 3 with stems.",
     )
     seed: int = Field(default=0, ge=0, lt=2**63, description="Seed of all random choices.")
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], text: bool) -> Self:
+        chosen = (cls(trainer="stems", dim=300, context=10) if text else cls()).updated(given)
+        return chosen.updated({"context": 3 if chosen.trainer == "stems" else None}).updated(given)
 
 
 class Admission(Options):
     """What a page needs to enter a space. A space remembers what it was trained with."""
 
-    min_count: int = Field(default=10, ge=1, description="Events that a page needs to be trained.")
+    min_count: int = Field(
+        default=10, ge=1, description="Events that a page needs to be trained; 5 for text."
+    )
     min_clients: int = Field(
         default=3, ge=1, description="Distinct clients that a page needs before its name is stored."
     )
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], text: bool) -> Self:
+        return (cls(min_count=5) if text else cls()).updated(given)
 
 
 class Placing(Options):

@@ -3,6 +3,7 @@
 import re
 from datetime import UTC, datetime, timedelta
 from itertools import count, islice, takewhile
+from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from dateutil.relativedelta import relativedelta
@@ -10,8 +11,11 @@ from dateutil.relativedelta import relativedelta
 from stablevec import clock
 from stablevec.errors import InputError
 from stablevec.lineage import PageRun, Window
-from stablevec.options import Pooling, Reading
+from stablevec.options import ALL_DATES, Pooling, Reading
 from stablevec.storage.history import History, space_names
+
+if TYPE_CHECKING:
+    from stablevec.events.log import EventLog
 
 MAX_DATES = 5000
 SLACK = timedelta(days=7)
@@ -29,16 +33,22 @@ def check_exists(history: History) -> History:
 
 
 def refresh_length(history: History) -> timedelta:
+    if history.trained.reading.cleaning:
+        return clock.span(ALL_DATES)
     return max(REFRESH_WINDOW, history.trained.window.until - history.trained.window.since)
 
 
 def same_run(
-    history: History, window: Window, reading: Reading, **settings: object
+    history: History, window: Window, reading: Reading, timed: bool = True, **settings: object
 ) -> PageRun | None:
-    """The earlier run, if any, with these events and `settings`, whichever files held them."""
+    """The earlier run, if any, with these events and `settings`, whichever files held them.
+
+    Undated text that is not `timed` by --until matches whenever it was given before.
+    """
 
     def essence(window: Window, reading: Reading) -> tuple[object, ...]:
-        return window.until, window.fingerprint, reading.session_gap, bool(reading.order_column)
+        until = window.until if timed or not window.undated else None
+        return until, window.fingerprint, reading.session_gap, bool(reading.order_column)
 
     for run, _ in history.entries(PageRun):
         if essence(run.window, run.reading) == essence(window, reading) and all(
@@ -103,10 +113,10 @@ def check_recipe(
             )
 
 
-def dates(
-    start: datetime, every: str, end: datetime | None, last_event: datetime, timezone: str
-) -> list[datetime]:
+def dates(start: datetime, every: str, end: datetime | None, log: "EventLog") -> list[datetime]:
     """In steps of the local calendar from `start` to `end` itself, else to the events' end."""
+    if log.stamp:
+        raise InputError("--every needs dates. Name their column with --time-column.")
     months = re.fullmatch(r"([1-9]\d{0,2})mo", str(every).strip().lower())
     try:
         step = (
@@ -114,10 +124,8 @@ def dates(
         )
     except InputError:
         raise InputError(f'--every takes a step such as 1mo, 2w or 10d, not "{every}".') from None
-    stop, local = (
-        end or min(last_event + timedelta(hours=1), clock.now()),
-        start.astimezone(ZoneInfo(timezone)),
-    )
+    stop = end or min(log.end + timedelta(hours=1), clock.now())
+    local = start.astimezone(ZoneInfo(log.reading.timezone))
     steps = takewhile(lambda moment: moment <= stop, (local + step * number for number in count()))
     moments = {moment.astimezone(UTC) for moment in islice(steps, MAX_DATES + 1)}
     if not 0 < len(moments) <= MAX_DATES:
@@ -132,6 +140,8 @@ def check_whole(
     history: History, window: Window, extent: tuple[datetime, datetime], shorter: str
 ) -> None:
     """Last month's files must not pass for a year. `shorter` is the option that cuts the window."""
+    if window.undated:
+        return
     first, last = extent
     start = max(window.since, history.first_event or first)
     if first - start > SLACK:

@@ -1,7 +1,7 @@
 """A space: one coordinate system that grows by versions and never moves."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,20 +53,47 @@ class Space:
         return self._history().dim()
 
     def train(
-        self, events: Any, *, since: When | None = None, until: When | None = None, **options: Any
+        self,
+        events: Any,
+        *,
+        since: When | None = None,
+        until: When | None = None,
+        text: bool = False,
+        **options: Any,
     ) -> PageRun:
-        """Make version 1 from the events in the window. Takes Reading, Training, Admission."""
+        """Make version 1 from the events in the window. Takes Reading, Training, Admission.
+
+        With `text`, they are documents, and it takes Cleaning too.
+        """
         from stablevec.runs import first  # numba and scipy: only those who compute wait for them
 
-        return first.train(self._log, self.name, events, since, until, options)
+        return first.train(self._log, self.name, events, since, until, text, options)
 
     def import_vectors(
-        self, path: PathLike, *, effective_at: When | None = None, **options: Any
+        self,
+        path: PathLike | None = None,
+        *,
+        model: str | None = None,
+        words: PathLike | Iterable[str] | None = None,
+        effective_at: When | None = None,
+        text: bool = False,
+        **options: Any,
     ) -> PageRun:
-        """Make version 1 from another tool's vectors. Takes Reading and Admission, for later."""
+        """Make version 1 from another tool's vectors, or a Hugging Face `model`'s for `words`.
+
+        Takes Reading, Admission and, with `text`, Cleaning, for later runs.
+        """
+        from stablevec.exchange.pretrained import embed_words
+        from stablevec.exchange.reading import read_vectors
         from stablevec.runs import first
 
-        return first.import_vectors(self._log, self.name, Path(path), effective_at, options)
+        if path is not None and model is None and words is None:
+            read = partial(read_vectors, Path(path))
+        elif path is None and model is not None and words is not None:
+            read, text = partial(embed_words, model, words), True
+        else:
+            raise InputError("Give either a file of vectors, or --model and --words.")
+        return first.import_vectors(self._log, self.name, read, effective_at, text, options)
 
     def refresh(
         self,
@@ -144,6 +171,14 @@ class Space:
         from stablevec.audit.report import render_report
 
         return render_report(self._history())
+
+    def plot(self, pages: Sequence[str], path: PathLike, top: int = 3) -> None:
+        """Draw `pages` and the `top` nearest to each, as .png, .svg or .pdf."""
+        from stablevec.audit.plot import plot_pages
+
+        known = self.pages()
+        rows = np.array([self._row(page, known["page"]) for page in dict.fromkeys(pages)], int)
+        plot_pages(known["page"], to_matrix(known["embedding"], self.dim), rows, top, Path(path))
 
     def drift(
         self, events: Any, *, since: When | None = None, until: When | None = None, **options: Any
@@ -230,8 +265,7 @@ class Space:
         if top < 1:
             raise InputError(f"--top must be 1 or more, not {top}.")
         pages = self.pages(version)
-        if (row := pc.index(pages["page"], str(page)).as_py()) < 0:
-            raise self._no_vector(str(page), pages["page"])
+        row = self._row(page, pages["page"])
         vectors = to_matrix(pages["embedding"], self.dim)
         rows, cosines = nearest(vectors[[row]], vectors, top, own=np.array([row]))
         found = pages.select(["page", "version", "origin"]).take(rows[0])
@@ -268,6 +302,13 @@ class Space:
             if isinstance(run, PageRun | Snapshot)
         ]
         return pa.Table.from_pylist(rows)
+
+    def _row(self, page: str, pages: pa.ChunkedArray) -> int:
+        spellings = [str(page), str(page).lower()]
+        for spelling in spellings if self._history().trained.reading.cleaning else spellings[:1]:
+            if (row := pc.index(pages, spelling).as_py()) >= 0:
+                return row
+        raise self._no_vector(str(page), pages)
 
     def _history(self) -> History:
         return rules.check_exists(self._log.history(self.name))

@@ -1,6 +1,7 @@
 """A store: the folder that holds spaces."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +38,9 @@ class Store:
         space.train(events, **options)
         return space
 
-    def import_vectors(self, name: str, path: str | os.PathLike[str], **options: Any) -> Space:
+    def import_vectors(
+        self, name: str, path: str | os.PathLike[str] | None = None, **options: Any
+    ) -> Space:
         """Make a new space from another tool's vectors. See `Space.import_vectors`."""
         space = Space(self.path, name)
         space.import_vectors(path, **options)
@@ -50,6 +53,33 @@ class Store:
 
     def spaces(self) -> list[str]:
         return space_names(self._log.read())
+
+    def similar(self, spaces: Sequence[str], page: str, top: int = 10) -> pa.Table:
+        """The pages nearest to `page` in each of `spaces`: space, rank, page, similarity."""
+        found = {name: self.space(name).similar(page, top).select([0, 1]) for name in spaces}
+        return pa.concat_tables(
+            near.add_column(0, "rank", [range(1, len(near) + 1)]).add_column(
+                0, "space", [[name] * len(near)]
+            )
+            for name, near in found.items()
+        )
+
+    def evaluate_relatedness(
+        self,
+        spaces: str | Sequence[str],
+        pairs: Any,
+        *,
+        related: float | None = None,
+        clusters: int = 10,
+        encoding: str = "utf-8",
+    ) -> pa.Table:
+        """Score `spaces` against people's scores of word pairs, on the pairs that all cover."""
+        from stablevec.evaluation.relatedness import compare, read_pairs
+
+        names = [spaces] if isinstance(spaces, str) else spaces
+        histories = {name: rules.check_exists(self._log.history(name)) for name in names}
+        vectors = {name: each.vectors(each.versions) for name, each in histories.items()}
+        return compare(vectors, read_pairs(pairs, encoding), related, clusters)
 
     def sql(
         self, query: str, params: "Parameters" = None, *, known_at: When | None = None

@@ -205,7 +205,6 @@ def test_the_fingerprint_follows_the_events_alone(events):
         ("a.csv", b"client_id,page,timestamp", "no usable events"),
         ("a.csv", b"client_id,page,page,timestamp\n1,a,b,2024-01-01", '2 columns named "page"'),
         ("a.jsonl", b'{"client_id": 1, "page": "a", "timestamp": "2024-01-01"}\n{"cli', "JSON"),
-        ("a.json", b'[{"client_id": 1}]', "JSON array"),
         ("a.csv", b"client_id,page,timestamp\n1.23e+18,a,2024-01-01", "lost digits"),
         ("a.csv", b"client_id,page,timestamp\n1,a,01/03/2024\n1,a,31/02/2024", '"31/02/2024"'),
         ("a.parquet", b"PAR1 cut short", "a.parquet cannot be read"),

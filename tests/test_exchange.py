@@ -28,7 +28,10 @@ def test_an_export_keeps_every_bit(grown, store, tmp_path, ending):
 
 @pytest.mark.parametrize(
     ("name", "content"),
-    [("glove.txt", LINES.encode()), ("w2v.vec.gz", gzip.compress(f"4 3\n{LINES}\n".encode()))],
+    [
+        ("glove.txt", LINES.encode()),
+        ("w2v.vec.gz", gzip.compress(f"4 3\n{LINES}\n".encode(), mtime=0)),
+    ],
 )
 def test_text_keys_may_have_spaces_which_only_parquet_exports(store, tmp_path, name, content):
     (tmp_path / name).write_bytes(content)

@@ -7,16 +7,18 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from logs import SMALL, START, census_of, day, read, section, table, visits
-from scipy.sparse import random_array
+from logs import SMALL, START, census_of, day, read, section, table, vectors, visits
+from scipy.sparse import csr_array, random_array
 from scipy.special import expit, log_expit
 
 from stablevec import InputError
 from stablevec.compute.products import multiply, pull, pull_all
+from stablevec.compute.spectrum import eigenpairs
 from stablevec.events.sessions import make_sessions
+from stablevec.options import Training
 from stablevec.training import skipgram
-from stablevec.training.model import TRAINERS
 from stablevec.training.pairs import count_pairs
+from stablevec.training.trainers import TRAINERS, Corpus
 
 ROW = st.tuples(
     st.sampled_from("xy"),
@@ -87,12 +89,30 @@ def test_the_kernel_matches_numpy(dim):
 
 
 @pytest.mark.parametrize("trainer", TRAINERS)
-@pytest.mark.parametrize("dim", [8, 40])
-def test_every_trainer_puts_a_section_together(store, events, trainer, dim):
-    space = store.train("app", events, until=day(30), trainer=trainer, dim=dim)
-    for page in space.pages()["page"].to_pylist():
-        nearest = space.similar(page, top=5)["page"].to_pylist()
+def test_every_trainer_puts_a_section_together_and_repeats(store, events, trainer):
+    space, again = (store.train(n, events, until=day(30), trainer=trainer, dim=12) for n in "ab")
+    assert vectors(space.pages()) == vectors(again.pages())
+    assert space.refresh(events, until=day(60), max_error=2).scores.mirrored == 1
+    assert space.similar("cards:virtual", top=1)["page"][0].as_py().startswith("cards:")
+    for page in space.pages(1)["page"].to_pylist():
+        nearest = space.similar(page, top=5, version=1)["page"].to_pylist()
         assert {page, *nearest} == set(section(page.split(":")[0]))
+
+
+@pytest.mark.parametrize("trainer", ["skipgram", "stems", "lsa", "glove"])
+def test_a_space_may_have_more_dimensions_than_pages(store, events, trainer):
+    space = store.train("app", events, until=day(30), trainer=trainer, dim=40)
+    assert set(space.similar("cards:home", top=5)["page"].to_pylist()) < set(section("cards"))
+    assert store.audit().ok
+
+
+def test_the_eigenpairs_match_numpy():
+    rng = np.random.default_rng(0)
+    axes = np.linalg.qr(rng.normal(size=(200, 200)))[0]
+    wanted = (-0.7) ** np.arange(200)
+    values, vectors = eigenpairs(csr_array(axes * wanted @ axes.T), 10, rng, passes=3)
+    np.testing.assert_allclose(values, wanted[:10], atol=1e-4)
+    np.testing.assert_allclose(abs(np.vecdot(vectors.T, axes.T[:10])), 1, atol=1e-3)
 
 
 def test_fitting_lowers_the_loss_and_survives_a_wild_rate(events, monkeypatch):
@@ -103,7 +123,9 @@ def test_fitting_lowers_the_loss_and_survives_a_wild_rate(events, monkeypatch):
         with monkeypatch.context() as patch:
             for name, value in settings.items():
                 patch.setattr(skipgram, name, value)
-            embeddings, contexts = skipgram.fit(association, 8, seed=0)
+            embeddings, contexts = np.hsplit(
+                skipgram.fit(Corpus(None, association, list), Training(dim=8)), 2
+            )
         pages = embeddings - skipgram.CONTEXT_SHARE * contexts
         scores, negatives = pages @ contexts.T, 5 * np.outer(mass, skipgram.noise(mass))
         size = skipgram.DECAY * np.sqrt(mass) @ (pages**2 + contexts**2).sum(1) / 2

@@ -21,7 +21,7 @@ for command in (
     *(setup.demo, setup.init),
     *(writing.train, writing.import_vectors, writing.refresh, writing.pool),
     *(reading.sql, reading.audit, reading.log, reading.similar, reading.explain),
-    *(reading.export, reading.report, scoring.drift),
+    *(reading.export, reading.report, reading.plot, scoring.drift),
 ):
     app.command(command.__name__.partition("_")[0])(command)
 app.add_typer(scoring.evaluate, name="evaluate")

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, TypeVar, get_args, get_origin
 
 import typer
 
-from stablevec.options import Options, flag
+from stablevec.options import STOP_WORDS, Options, flag
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -21,8 +21,8 @@ class Format(StrEnum):
 
 SpaceName = Annotated[str, typer.Argument(metavar="SPACE", help="Name of the space.")]
 Page = Annotated[str, typer.Argument(metavar="PAGE", help="Name of the page.")]
-EVENT_FORMATS = "Parquet, CSV or JSON Lines: files, folders, globs."
-VECTOR_FORMATS = "Parquet, word2vec text or .bin, GloVe text, or a Spark ML model's folder."
+EVENT_FORMATS = "Parquet, CSV or JSON, or plain text: files, folders, globs."
+VECTOR_FORMATS = "Parquet, CSV, JSON, word2vec, GloVe, or a Spark ML model's folder."
 Files = Annotated[list[str], typer.Argument(metavar="FILES", help=EVENT_FORMATS)]
 OptionalFiles = Annotated[list[str] | None, typer.Argument(metavar="FILES", help=EVENT_FORMATS)]
 Vectors = Annotated[
@@ -40,6 +40,9 @@ Since = Annotated[str | None, typer.Option(metavar="TIME", help="Start of the wi
 Until = Annotated[
     str | None,
     typer.Option(metavar="TIME", help="End of the window; by default just after the last event."),
+]
+Text = Annotated[
+    bool, typer.Option("--text", help="Make a space of words: the input is documents.")
 ]
 AllowPartial = Annotated[
     bool, typer.Option("--allow-partial", help="Accept input that covers only part of the window.")
@@ -60,14 +63,18 @@ def with_options(
         signature = inspect.signature(command)
         parameters = list(signature.parameters.values())[:-1]
         for group in (*groups, *remembered):
-            for name, field in group.model_fields.items():
+            for name, field in group.options().items():
                 if name in without:
                     continue
-                kind = field.annotation if field.annotation in (int, float) else str
+                kind = field.annotation if field.annotation in (int, float, bool) else str
                 literals = (field.annotation, *get_args(field.annotation))
                 choices = [c for t in literals if get_origin(t) is Literal for c in get_args(t)]
                 shown = "the space's" if group in remembered else field.default
-                default = "" if shown in (None, "") else f"  [default: {shown}]"
+                default = (
+                    ""
+                    if shown in (None, "", STOP_WORDS) or kind is bool
+                    else f"  [default: {shown}]"
+                )
                 option = typer.Option(
                     flag(name),
                     metavar="|".join(choices) or None,

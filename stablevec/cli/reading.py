@@ -1,4 +1,4 @@
-"""The commands that only look: sql, audit, log, similar, explain, export and report."""
+"""The commands that only look: sql, audit, log, similar, plot, explain, export and report."""
 
 from itertools import zip_longest
 from pathlib import Path
@@ -47,7 +47,7 @@ def log(space: SpaceName, store: StorePath = "store", form: Output = Format.tabl
 
 
 def similar(
-    space: SpaceName,
+    space: Annotated[str, typer.Argument(metavar="SPACE", help="A space, or several: a,b,c.")],
     page: Page,
     top: Annotated[int, typer.Option(help="How many pages to list.")] = 10,
     version: Annotated[int | None, typer.Option(help="Look in this version.")] = None,
@@ -55,7 +55,32 @@ def similar(
     form: Output = Format.table,
 ) -> None:
     """List the pages nearest to one, by cosine."""
-    output.print_table(stablevec.Store(store).space(space).similar(page, top, version), form)
+    opened, names = stablevec.Store(store), space.split(",")
+    if len(names) == 1:
+        output.print_table(opened.space(space).similar(page, top, version), form)
+    elif version is not None:
+        raise stablevec.InputError("--version takes one space.")
+    elif form is not Format.table:
+        output.print_table(opened.similar(names, page, top), form)
+    else:
+        near = opened.similar(names, page, top).to_pylist()
+        columns = ([row["page"] for row in near if row["space"] == name] for name in names)
+        output.print_rows(names, zip_longest(*columns), form)
+
+
+def plot(
+    space: SpaceName,
+    pages: Annotated[list[str], typer.Argument(metavar="PAGES", help="The pages or words.")],
+    top: Annotated[int, typer.Option(help="How many neighbours of each to add.")] = 3,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="By default SPACE-plot.png.")
+    ] = None,
+    store: StorePath = "store",
+) -> None:
+    """Draw chosen pages and their neighbours in a plane."""
+    opened, file = stablevec.Store(store).space(space), out or Path(f"{space}-plot.png")
+    opened.plot(pages, file, top)
+    print(file)
 
 
 def explain(

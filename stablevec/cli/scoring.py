@@ -22,7 +22,7 @@ from stablevec.cli.arguments import (
 )
 from stablevec.options import Admission, Placing, Pooling, Reading
 
-evaluate = typer.Typer(help="Score mirrors, thresholds or client vectors.", no_args_is_help=True)
+evaluate = typer.Typer(help="Score mirrors, thresholds, clients or words.", no_args_is_help=True)
 NOT_OF_MIRRORS = ("preset", "mirror", "max_error", "match", "max_distance", "min_similarity")
 
 
@@ -121,4 +121,24 @@ def downstream(
     }
     options |= {"label": label or (), "methods": methods or (), "frozen_labels": frozen_labels}
     scores = stablevec.Store(store).space(space).evaluate_downstream(files, labels, **options)
+    output.print_table(scores, form)
+
+
+@evaluate.command()
+def relatedness(
+    spaces: Annotated[list[str], typer.Argument(metavar="SPACES", help="The spaces to compare.")],
+    pairs: Annotated[str, typer.Option(metavar="FILE", help="CSV or TSV: word1, word2, score.")],
+    related: Annotated[
+        float | None,
+        typer.Option(help="Least score of a related pair; by default 80% of the scale."),
+    ] = None,
+    clusters: Annotated[int, typer.Option(help="K, for K-Means.")] = 10,
+    encoding: Annotated[str, typer.Option(help="Encoding of the file.")] = "utf-8",
+    store: StorePath = "store",
+    form: Output = Format.table,
+) -> None:
+    """Compare cosines with people's scores of word pairs."""
+    scores = stablevec.Store(store).evaluate_relatedness(
+        spaces, pairs, related=related, clusters=clusters, encoding=encoding
+    )
     output.print_table(scores, form)

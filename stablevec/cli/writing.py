@@ -18,36 +18,48 @@ from stablevec.cli.arguments import (
     Since,
     SpaceName,
     StorePath,
+    Text,
     Until,
     Vectors,
     with_options,
 )
 from stablevec.errors import GateError
-from stablevec.options import Admission, Placing, Pooling, Reading, Training
+from stablevec.options import Admission, Cleaning, Placing, Pooling, Reading, Training
 
 if TYPE_CHECKING:
     from stablevec.lineage import PageRun, Snapshot
     from stablevec.space import Space
 
 
-@with_options(Training, Admission, Reading)
+@with_options(Training, Admission, Reading, Cleaning)
 def train(
     space: SpaceName,
     files: Files,
     since: Since = None,
     until: Until = None,
+    text: Text = False,
     store: StorePath = "store",
     form: Output = Format.table,
     **options: Any,
 ) -> None:
-    """Train a new space on events: its version 1."""
-    _report([_space(store, space).train(files, since=since, until=until, **options)], form)
+    """Train a new space on events or text: its version 1."""
+    _report(
+        [_space(store, space).train(files, since=since, until=until, text=text, **options)], form
+    )
 
 
-@with_options(Admission, Reading)
+@with_options(Admission, Reading, Cleaning)
 def import_vectors(
     space: SpaceName,
-    file: Annotated[Path, typer.Argument(metavar="FILE", help=VECTOR_FORMATS)],
+    file: Annotated[Path | None, typer.Argument(metavar="FILE", help=VECTOR_FORMATS)] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A Hugging Face model, or its folder.")
+    ] = None,
+    words: Annotated[
+        str | None,
+        typer.Option(metavar="SPACE|FILE", help="The words for --model: a space's, or one a line."),
+    ] = None,
+    text: Text = False,
     effective_at: Annotated[
         str | None, typer.Option(metavar="TIME", help="When it takes effect; by default now.")
     ] = None,
@@ -56,6 +68,11 @@ def import_vectors(
     **options: Any,
 ) -> None:
     """Make a new space from another tool's vectors."""
+    from stablevec import Store
+
+    options |= {"model": model, "words": words, "text": text}
+    if words in Store(store).spaces():
+        options["words"] = Store(store).space(words).pages()["page"].to_pylist()
     _report([_space(store, space).import_vectors(file, effective_at=effective_at, **options)], form)
 
 

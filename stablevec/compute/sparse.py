@@ -1,4 +1,4 @@
-"""Square sparse matrices, built from blocks of rows whose lengths are not known beforehand."""
+"""Sparse matrices, built from blocks of rows whose lengths are not known beforehand."""
 
 from collections.abc import Iterable
 from typing import NamedTuple, Self
@@ -19,7 +19,7 @@ class Rows(NamedTuple):
         return cls(np.zeros(rows, np.int64), np.empty(room, np.int32), np.empty(room, kind))
 
 
-def stack(blocks: Iterable[Rows], into: Rows) -> csr_array:
+def stack(blocks: Iterable[Rows], into: Rows, width: int) -> csr_array:
     row = used = 0
     for lengths, columns, values in blocks:
         count = lengths.sum()
@@ -31,7 +31,7 @@ def stack(blocks: Iterable[Rows], into: Rows) -> csr_array:
     # Shrunk in place: scipy would copy a slice of a much larger array.
     for entries in (into.columns, into.values):
         entries.resize(used, refcheck=False)
-    return csr_array((into.values, into.columns, offsets), shape=(row, row))
+    return csr_array((into.values, into.columns, offsets), shape=(row, width))
 
 
 def others_only(part: csr_array, rows: np.ndarray) -> csr_array:

@@ -67,11 +67,13 @@ def read_tasks(
 
 def _read(source: Any, reading: Reading, use: int) -> list[pa.Table]:
     """Labels as text, so that files of any format line up. Times and lists are no labels."""
-    wanted = Columns({"client": reading.client_column}, others=True, encoding=reading.encoding)
+    # An expression that picks the events' clients says nothing about the labels' file.
+    ids = (*Columns.of(reading).required["client"], "client_id")
+    wanted = Columns({"client": ids}, others=True, encoding=reading.encoding)
     parts = []
     for chunk in open_source(source, wanted)[1]:
         with blamed_on(chunk.source):
-            rows, key = chunk.load(), chunk.columns["client"]
+            rows, key = chunk.load(), chunk.selection.columns["client"]
             names, codes = encode_keys(rows[key].combine_chunks(), chunk.source)
             columns = {
                 CLIENT: names.take(pa.array(codes, mask=codes < 0)),

@@ -1,5 +1,6 @@
 """One chunk of raw rows as typed arrays."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -8,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec.compute import parallel
+from stablevec.events.documents import split_words
 from stablevec.events.hashing import hash_names, survey
 from stablevec.events.keys import encode_keys, filled
 from stablevec.events.sources import Chunk, blamed_on
@@ -44,38 +46,68 @@ class Batch:
     def fingerprint(self) -> int:
         hashes = hash_names(self.clients), hash_names(self.pages)
         columns = (self.client, self.page, self.session, self.dwell, self.time)
-        return int(survey(0, 2**62, *hashes, *map(np.array, columns))[2])
+        return int(survey(0, 2**62, 0, *hashes, *map(np.array, columns))[2])
 
 
-def decode(chunk: Chunk, reading: Reading) -> tuple[Batch, int]:
-    """The chunk's events, and how many rows lacked a client, a page or a time."""
-    with blamed_on(chunk.source):
-        table = chunk.load()
-    column = {role: _whole(table[name]) for role, name in chunk.columns.items()}
-    where = {role: f'{chunk.source}, column "{name}",' for role, name in chunk.columns.items()}
+def decode(
+    chunk: Chunk, reading: Reading, stamp: int = 0, label: str = ""
+) -> tuple[Batch, Counter[str]]:
+    """The chunk's events, and how many rows were left out for each reason.
+
+    A document without a date column gets the time `stamp`; one without an id, its row's number
+    after `label`.
+    """
+    column, filtered = chunk.read()
 
     def keys(role: str) -> tuple[pa.StringArray, np.ndarray]:
-        with blamed_on(where[role]):
-            return encode_keys(column[role], where[role])
+        with blamed_on(chunk.where(role)):
+            return encode_keys(column[role], chunk.where(role))
 
-    clients, client = keys("client")
-    pages, page = keys("page")
-    with blamed_on(where["time"]):
-        times = parse_times(column["time"], reading, where["time"])
-    extras = dict(ABSENT)
+    def times() -> np.ndarray:
+        with blamed_on(chunk.where("time")):
+            return filled(parse_times(column["time"], reading, chunk.where("time")), 0)
+
+    if reading.cleaning:
+        with blamed_on(chunk.where("text")):
+            texts = column["text"].cast(pa.string())
+            pages, page, lengths = split_words(texts, reading.cleaning)
+        none = pa.array([], pa.string()), np.full(len(texts), -1, np.int32)
+        clients, client = keys("client") if "client" in column else none
+        if "client" not in column or reading.client_column is None:
+            clients, client = _numbered(clients, client, label, chunk.first)
+        time = times() if "time" in column else np.full(len(texts), stamp)
+        complete = (client >= 0) & (time > 0)
+        client, time, session = (
+            np.repeat(each, lengths) for each in (client, time, hash_names(texts.fill_null("")))
+        )
+        batch = Batch(clients, pages, client, page, time, **ABSENT | {"session": session})
+        lost = {"empty": (lengths == 0).sum(), "incomplete": (~complete & (lengths > 0)).sum()}
+        return batch.where(np.repeat(complete, lengths)), Counter(filtered=filtered, **lost)
+
+    (clients, client), (pages, page), extras = keys("client"), keys("page"), dict(ABSENT)
     if "session" in column:
         names, codes = keys("session")
         extras["session"] = np.append(hash_names(names), np.uint64(0))[codes]
     if "order" in column:
-        extras["order"] = _numbers(column["order"], pa.int64(), 2**62, where["order"])
+        extras["order"] = _numbers(column["order"], pa.int64(), 2**62, chunk.where("order"))
     if "dwell" in column:
-        seconds = _numbers(column["dwell"], pa.float64(), -1, where["dwell"])
+        seconds = _numbers(column["dwell"], pa.float64(), -1, chunk.where("dwell"))
         extras["dwell"] = np.where(seconds >= 0, np.minimum(seconds, 1e9), -1)
-    batch = Batch(clients, pages, client, page, filled(times, 0), **extras)
+    batch = Batch(clients, pages, client, page, times(), **extras)
     timed = batch.time > 0  # 1970-01-01 and earlier are what systems write for "unknown"
     complete = (client >= 0) & (page >= 0) & timed
     blank = (client < 0) & (page < 0) & ~timed
-    return batch.where(complete), int((~complete & ~blank).sum())
+    return batch.where(complete), Counter(incomplete=(~complete & ~blank).sum(), filtered=filtered)
+
+
+def _numbered(
+    names: pa.StringArray, codes: np.ndarray, label: str, first: int
+) -> tuple[pa.StringArray, np.ndarray]:
+    rows = np.flatnonzero(codes < 0)
+    numbers = pa.array(first + 1 + rows).cast(pa.string())
+    codes = codes.copy()
+    codes[rows] = len(names) + np.arange(len(rows))
+    return pa.concat_arrays([names, pc.binary_join_element_wise(label, numbers, "")]), codes
 
 
 def merge(batches: list[Batch]) -> Batch:
@@ -104,10 +136,6 @@ def merge(batches: list[Batch]) -> Batch:
         work=ends[-1],
     )
     return Batch(clients, pages, client, page, **rest)
-
-
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _numbers(column: pa.Array, kind: pa.DataType, missing: int, where: str) -> np.ndarray:

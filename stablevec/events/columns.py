@@ -1,5 +1,6 @@
-"""Which of a table's columns plays which role."""
+"""Which of a table's columns, or which SQL expression of them, plays which role."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -9,6 +10,13 @@ from stablevec.options import Reading
 
 OPTIONAL = {"session": "session_id", "dwell": "dwell_seconds"}
 ROLES = ("client", "page", "time", "order", *OPTIONAL)
+# What is looked for in documents, unless a column is named. The last of each is CFPB's.
+DOCUMENT = {
+    "text": ("text", "narrative", "Consumer complaint narrative"),
+    "client": ("client_id", "document_id", "doc_id", "id", "Complaint ID"),
+    "time": ("timestamp", "date", "Date received"),
+}
+Names = tuple[str, ...]  # that a column may have; the first that is found counts
 
 
 def fold(name: str) -> str:
@@ -17,37 +25,96 @@ def fold(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Columns:
-    """The column names to look for, by role."""
+class Selection:
+    """How one source's columns give the roles."""
 
-    required: dict[str, str]
-    optional: dict[str, str] = field(default_factory=dict)
+    columns: dict[str, str]  # role to column
+    formulas: dict[str, str] = field(default_factory=dict)  # role, or "where", to SQL
+    operands: dict[str, str] = field(default_factory=dict)  # name in that SQL to column
+
+    @property
+    def needed(self) -> list[str]:
+        return list(dict.fromkeys([*self.columns.values(), *self.operands.values()]))
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return self.columns | self.formulas
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns to look for, by role."""
+
+    required: dict[str, Names]
+    optional: dict[str, Names] = field(default_factory=dict)
+    where: str = ""
     others: bool = False  # whether to take every other column too, in a role of its own
     encoding: str = "utf-8"
 
     @classmethod
     def of(cls, reading: Reading) -> Self:
-        names = {role: getattr(reading, f"{role}_column") for role in ROLES}
-        required = {role: name for role, name in names.items() if name or role in ROLES[:3]}
-        optional = {role: name for role, name in OPTIONAL.items() if names[role] is None}
-        return cls(required, optional, encoding=reading.encoding)
+        if reading.cleaning:
+            usual, musts = DOCUMENT, {"text"}
+            given = {role: getattr(reading, f"{role}_column") for role in DOCUMENT}
+        else:
+            usual, musts = {role: (name,) for role, name in OPTIONAL.items()}, {*ROLES[:3]}
+            given = {role: getattr(reading, f"{role}_column") for role in ROLES}
+        required, optional = {}, {}
+        for role, name in given.items():
+            names = usual[role] if role in usual and name in (None, usual[role][0]) else (name,)
+            if name or role in musts:
+                required[role] = names
+            elif name is None:
+                optional[role] = names
+        return cls(required, optional, reading.where, encoding=reading.encoding)
 
-    def locate(self, found: Sequence[str], source: str) -> dict[str, str]:
-        """The column of each role, as `source` spells it."""
-        present = {role: n for role, n in self.optional.items() if fold(n) in map(fold, found)}
-        located = {}
-        for role, name in (self.required | present).items():
-            alike = [column for column in found if column == name]
-            alike = alike or [column for column in found if fold(column) == fold(name)]
-            if not alike:
-                listed = ", ".join(column[:40] for column in found[:30])
-                none = "" if role in ROLES[:3] else ', or "" for none'
-                raise InputError(
-                    f'{source} has no column "{name}" (found: {listed}). '
-                    f"Name it with --{role}-column{none}."
-                )
-            if len(alike) > 1:
-                raise InputError(f'{source} has {len(alike)} columns named "{name}". Rename one.')
-            located[role] = alike[0]
-        others = [name for name in found if name.strip() and name not in located.values()]
-        return located | {f"other {name}": name for name in others if self.others}
+    def clues(self) -> set[str]:
+        """The folded names by which a header is known."""
+        texts = [self.where, *(name for names in self.required.values() for name in names)]
+        return {fold(name) for text in texts for name in (text, *_identifiers(text)) if name}
+
+    def locate(self, found: Sequence[str], source: str) -> Selection:
+        selection = Selection({}, {"where": self.where} if self.where else {})
+        for role, names in (self.required | self.optional).items():
+            column = next(filter(None, (_find(name, found, source) for name in names)), None)
+            if column:
+                selection.columns[role] = column
+            elif role not in self.required:
+                continue
+            elif re.search(r"[(.\[:|+*/]|->|\b(when|at)\b", names[0].lower()) and _operands(
+                names[0], found, source
+            ):
+                selection.formulas[role] = names[0]
+            else:
+                raise _missing(role, names[0], found, source)
+        for formula in selection.formulas.values():
+            selection.operands.update(_operands(formula, found, source))
+        for name in found if self.others else ():
+            if name.strip() and name not in selection.columns.values():
+                selection.columns[f"other {name}"] = name
+        return selection
+
+
+def _find(name: str, found: Sequence[str], source: str) -> str | None:
+    alike = [column for column in found if column == name]
+    alike = alike or [column for column in found if fold(column) == fold(name)]
+    if len(alike) > 1:
+        raise InputError(f'{source} has {len(alike)} columns named "{name}". Rename one.')
+    return alike[0] if alike else None
+
+
+def _identifiers(sql: str) -> list[str]:
+    parts = re.findall(r"""'(?:[^']|'')*'|"((?:[^"]|"")+)"|(?<![.\w])(\w+)\b(?!\()""", sql)
+    return [quoted.replace('""', '"') or bare for quoted, bare in parts if quoted or bare]
+
+
+def _operands(sql: str, found: Sequence[str], source: str) -> dict[str, str]:
+    columns = {name.lower(): _find(name, found, source) for name in _identifiers(sql)}
+    return {name: column for name, column in columns.items() if column}
+
+
+def _missing(role: str, name: str, found: Sequence[str], source: str) -> InputError:
+    listed = ", ".join(column[:40] for column in found[:30])
+    remedy = f"Name it with --{role}-column" if role in (*ROLES, "text") else "Add or rename one"
+    none = ', or "" for none' if role in ROLES[3:] else ""
+    return InputError(f'{source} has no column "{name}" (found: {listed}). {remedy}{none}.')

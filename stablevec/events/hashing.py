@@ -36,6 +36,7 @@ def _hash_names(text: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 def survey(
     start: int,
     stop: int,
+    origin: int,
     client_hashes: np.ndarray,
     page_hashes: np.ndarray,
     client: np.ndarray,
@@ -47,7 +48,7 @@ def survey(
     """The count, and first and last time, of the events before, in and after `[start, stop)`.
 
     Then the fingerprint of those in it: the sum of one hash an event, so that neither their order
-    nor their split into files matters.
+    nor their split into files matters. Times are hashed as counted from `origin`.
     """
     counts, edges, total = np.zeros(3, np.int64), np.zeros((3, 2), np.int64), np.uint64(0)
     edges[:, 0] = np.iinfo(np.int64).max
@@ -55,7 +56,7 @@ def survey(
     for event in range(len(time)):
         if start <= time[event] < stop:
             first, last = min(first, time[event]), max(last, time[event])
-            state = _mix(client_hashes[np.uint32(client[event])] + np.uint64(time[event]))
+            state = _mix(client_hashes[np.uint32(client[event])] + np.uint64(time[event] - origin))
             state = _mix(state + page_hashes[np.uint32(page[event])])
             if len(dwell) and dwell[event] >= 0:
                 state = _mix(state + np.uint64(dwell[event] * 1e6))

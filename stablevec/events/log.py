@@ -44,6 +44,7 @@ class EventLog:
     sources: list[Source]
     left_out: Counter[str]
     edges: list[int]  # the first and last times of what was kept, and of what was left out
+    stamp: int  # the time that undated text was given, else 0
 
     @property
     def first(self) -> datetime:
@@ -65,7 +66,7 @@ class EventLog:
 
         def part(rows: slice) -> tuple[np.ndarray, np.ndarray, np.uint64]:
             columns = (events.client, events.page, events.session, events.dwell, events.time)
-            return survey(*bounds, *self._hashes, *(column[rows] for column in columns))
+            return survey(*bounds, self.stamp, *self._hashes, *(column[rows] for column in columns))
 
         ends = np.cumsum([0, *(source.events for source in self.sources)])
         cuts = np.union1d(ends, np.arange(0, ends[-1], 1 << 20))
@@ -94,6 +95,8 @@ class EventLog:
             first_event=clock.from_micros(inside.min()),
             events=Tally(**(self.left_out + Counter(before=before, used=used, after=after))),
             fingerprint=f"{prints.sum():016x}",
+            text=bool(self.reading.cleaning),
+            undated=bool(self.stamp),
         )
         extent = clock.from_micros(near.min()), clock.from_micros(near.max())
         return Span(window, pa.table(inputs), extent)

@@ -1,5 +1,6 @@
 """Reading events, once, and keeping those of a window."""
 
+import os
 from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -57,7 +58,8 @@ def read_log(
     reading, sizes, pieces = _read_in_any_date_order(source, reading, bounds)
     left_out = sum((piece.left_out for piece in pieces), Counter[str]())
     if not (edges := [time for piece in pieces for time in piece.edges]):
-        raise InputError(f"The input has no usable events: {Tally(used=0, **left_out)}.")
+        tally = Tally(used=0, **left_out).describe(bool(reading.cleaning))
+        raise InputError(f"The input has no usable events: {tally}.")
 
     batches: dict[str, list[Batch]] = {path: [] for path in sizes}
     for piece in pieces:
@@ -65,12 +67,15 @@ def read_log(
     left_out["copied"] = _drop_copies(batches)
     if not any(batches.values()):
         raise empty_window(since, until, edges)
-    for role in OPTIONAL:  # a column that only some files have stays optional
+    for role in (
+        () if reading.cleaning else OPTIONAL
+    ):  # a column that only some files have stays optional
         if len({role in piece.columns for piece in pieces}) == 1:
             reading = reading.updated({f"{role}_column": pieces[0].columns.get(role, "").strip()})
     sources = [Source(path, sizes[path], _length(batches[path])) for path in sizes]
     events = merge([batch for parts in batches.values() for batch in parts])
-    return EventLog(events, reading, sources, left_out, edges)
+    undated = not any("time" in piece.columns for piece in pieces)
+    return EventLog(events, reading, sources, left_out, edges, bounds[1] - 1 if undated else 0)
 
 
 def _length(batches: list[Batch]) -> int:
@@ -112,8 +117,9 @@ def _read(
     source: Any, reading: Reading, start: int, stop: int, now: int
 ) -> tuple[dict[str, int], list[_Piece]]:
     def load(chunk: Chunk) -> tuple[_Piece, int]:
-        batch, incomplete = decode(chunk, reading)
-        time, left_out = batch.time, Counter(incomplete=incomplete)
+        label = f"{chunk.source.removeprefix(folder)}:" if len(sizes) > 1 else ""
+        batch, left_out = decode(chunk, reading, stop - 1, label)
+        time = batch.time
         parts = [time]
         if len(time) and not start <= time.min() <= time.max() < stop:
             batch = batch.where((time >= start) & (time < stop))
@@ -121,10 +127,10 @@ def _read(
             parts = [past[past < start], past[past >= stop], batch.time]
             left_out.update(before=len(parts[0]), after=len(parts[1]), future=len(time) - len(past))
         edges = [int(end(part)) for part in parts if len(part) for end in (np.min, np.max)]
-        return _Piece(chunk.source, chunk.columns, batch, left_out, edges), chunk.size
+        return _Piece(chunk.source, chunk.selection.roles, batch, left_out, edges), chunk.size
 
     sizes, chunks = open_source(source, Columns.of(reading))
-    pieces = []
+    pieces, folder = [], os.path.commonpath([*sizes]) + "/"
     with progress("Reading events", sum(sizes.values())) as advance:
         for piece, size in parallel.stream(load, chunks):
             pieces.append(piece)

@@ -26,6 +26,14 @@ class Sessions:
         """For counting pairs: the events that `keep` marks, which must be whole clients'."""
         return replace(self, page=self.page[keep], opens=self.opens[keep])
 
+    def sequences(self, vocabulary: np.ndarray) -> list[np.ndarray]:
+        """Each session with two or more pages of the `vocabulary`, as their places in it."""
+        number = np.full(len(self.events), -1, np.int32)
+        number[vocabulary] = np.arange(len(vocabulary))
+        tokens = number[self.page]
+        starts = np.flatnonzero(np.diff(np.cumsum(self.opens)[tokens >= 0])) + 1
+        return [each for each in np.split(tokens[tokens >= 0], starts) if len(each) > 1]
+
 
 def make_sessions(events: Batch, session_gap: str) -> Sessions:
     offsets, rows = group_rows(events.client, len(events.clients))

@@ -1,4 +1,4 @@
-"""Parquet, CSV, JSON Lines and in-memory tables as chunks of raw rows."""
+"""Parquet, CSV, JSON, plain text and in-memory tables as chunks of raw rows."""
 
 import csv
 import os
@@ -9,17 +9,19 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stablevec.errors import InputError
-from stablevec.events.columns import Columns
-from stablevec.events.files import find_files, format_of
-from stablevec.events.text import read_csv, read_json
+from stablevec.events import text
+from stablevec.events.columns import Columns, Selection
+from stablevec.events.files import find_files, format_of, plain_ending
 
 IN_MEMORY = "The table"
 CHUNK_ROWS = 1 << 20
+DOCUMENT_ROWS = 1 << 14  # a document is a hundred events or so
 
 
 @dataclass(frozen=True)
@@ -27,9 +29,26 @@ class Chunk:
     """Consecutive rows of one source. `load` may run on any thread."""
 
     source: str
-    columns: dict[str, str]  # role to column
+    selection: Selection
     load: Callable[[], pa.Table]
-    size: int  # about how many of the source's bytes, for the progress bar
+    size: int = 0  # about how many of the source's bytes, for the progress bar
+    first: int = 0  # how many rows of the source come before
+
+    def read(self) -> tuple[dict[str, pa.Array], int]:
+        """The column of each role, and how many rows `--where` left out."""
+        with blamed_on(self.source):
+            rows = self.load()
+            columns = {role: rows[name] for role, name in self.selection.columns.items()}
+            if self.selection.formulas:
+                from stablevec.events.formulas import compute
+
+                columns = compute(rows, self.selection, self.source)
+            whole = {role: _whole(column) for role, column in columns.items()}
+        return whole, len(rows) - max(map(len, whole.values()))
+
+    def where(self, role: str) -> str:
+        """How a message starts that is about one role's values."""
+        return f'{self.source}, column "{self.selection.roles[role]}",'
 
 
 def open_source(events: Any, wanted: Columns) -> tuple[dict[str, int], Iterator[Chunk]]:
@@ -44,9 +63,8 @@ def open_source(events: Any, wanted: Columns) -> tuple[dict[str, int], Iterator[
         sizes = {str(path): path.stat().st_size for path in files}
         return sizes, (chunk for path in files for chunk in _file(path, wanted))
     with blamed_on(IN_MEMORY):
-        table, columns = _table(events, wanted)
-    slices = (table.slice(start, CHUNK_ROWS) for start in range(0, len(table), CHUNK_ROWS))
-    return {IN_MEMORY: table.nbytes}, (_loaded(IN_MEMORY, columns, rows) for rows in slices)
+        table, selection = _table(events, wanted)
+    return {IN_MEMORY: table.nbytes}, _loaded(IN_MEMORY, iter([(selection, table)]))
 
 
 @contextmanager
@@ -61,58 +79,90 @@ def blamed_on(source: str) -> Iterator[None]:
         raise InputError(f"{source} cannot be read: {cause.rstrip('.')}.") from None
 
 
-def _loaded(source: str, columns: dict[str, str], rows: pa.Table) -> Chunk:
-    return Chunk(source, columns, lambda: rows, rows.nbytes)
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
-def _distinct(columns: dict[str, str]) -> list[str]:
-    return list(dict.fromkeys(columns.values()))
+def _loaded(source: str, parts: Iterator[text.Part]) -> Iterator[Chunk]:
+    first = 0
+    for selection, table in parts:
+        step = DOCUMENT_ROWS if "text" in selection.roles else CHUNK_ROWS
+        for rows in (table.slice(start, step) for start in range(0, len(table), step)):
+            yield Chunk(source, selection, rows.slice, rows.nbytes, first)
+            first += len(rows)
 
 
-def _table(events: Any, wanted: Columns) -> tuple[pa.Table, dict[str, str]]:
+def _table(events: Any, wanted: Columns) -> tuple[pa.Table, Selection]:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(events, pandas.DataFrame):
         # Other columns may hold objects that Arrow cannot take.
         frame = events.reset_index(drop=not any(events.index.names), allow_duplicates=True)
         frame = frame.rename(columns=str)
-        columns = wanted.locate(list(frame.columns), IN_MEMORY)
-        frame = frame[_distinct(columns)]
-        mixed = [name for name in frame if "mixed" in pandas.api.types.infer_dtype(frame[name])]
-        frame = frame.astype(dict.fromkeys(mixed, "string"))
-        return pa.Table.from_pandas(frame, preserve_index=False), columns
+        selection = wanted.locate(list(frame.columns), IN_MEMORY)
+        frame, plain = frame[selection.needed], selection.columns.values()
+        mixed = [name for name in plain if "mixed" in pandas.api.types.infer_dtype(frame[name])]
+        frame = frame.astype(dict.fromkeys([] if "vector" in selection.roles else mixed, "string"))
+        return pa.Table.from_pandas(frame, preserve_index=False), selection
     if not hasattr(events, "__arrow_c_stream__"):
         kind = type(events).__name__
         raise InputError(f"Events must be paths, an Arrow table or a DataFrame, not a {kind}.")
     table = events if isinstance(events, pa.Table) else pa.table(events)
-    columns = wanted.locate(table.column_names, IN_MEMORY)
-    return table.select(_distinct(columns)), columns
+    selection = wanted.locate(table.column_names, IN_MEMORY)
+    return table.select(selection.needed), selection
 
 
 def _file(path: Path, wanted: Columns) -> Iterator[Chunk]:
-    reader = {"parquet": _parquet, "csv": _csv, "json": _json}[format_of(path) or ""]
+    folders = _partitions(path)
+
+    def locate(names: list[str]) -> Selection:
+        return wanted.locate([*names, *(n for n in folders if n not in names)], str(path))
+
+    def filled(selection: Selection, rows: pa.Table) -> pa.Table:
+        for name in selection.needed:
+            if name not in rows.column_names:
+                value = pa.scalar(folders[name], pa.string())
+                rows = rows.append_column(name, pa.repeat(value, len(rows)))
+        return rows
+
+    kind = format_of(path)
     with blamed_on(str(path)):
-        yield from reader(path, wanted)
+        if kind == "parquet":
+            yield from _parquet(path, locate, filled)
+            return
+        reader = text.read_json if kind == "json" else text.read_csv
+        if "text" in wanted.required and plain_ending(path) == ".txt":
+            reader = text.read_lines
+        parts = reader(path, wanted, locate)
+        yield from _loaded(str(path), ((each, filled(each, rows)) for each, rows in parts))
 
 
-def _parquet(path: Path, wanted: Columns) -> Iterator[Chunk]:
+def _partitions(path: Path) -> dict[str, str | None]:
+    """Hive and Spark keep a partition column in folder names, such as event=page_view."""
+    folders = (unquote(part).partition("=") for part in path.parts[:-1])
+    null = "__HIVE_DEFAULT_PARTITION__"
+    return {name: None if value == null else value for name, sign, value in folders if sign}
+
+
+def _parquet(
+    path: Path, locate: text.Locate, filled: Callable[[Selection, pa.Table], pa.Table]
+) -> Iterator[Chunk]:
     metadata = pq.read_metadata(path)
-    columns = wanted.locate(metadata.schema.to_arrow_schema().names, str(path))
+    stored = metadata.schema.to_arrow_schema().names
+    selection = locate(stored)
+    names = [name for name in selection.needed if name in stored]
     # Parquet's own dictionaries spare decoding and hashing each name again.
-    keys = [name for role, name in columns.items() if role in ("client", "page", "session")]
-    keys = [name for name in keys if name in metadata.schema.names]
+    keys = {selection.columns.get(role) for role in ("client", "page", "session")}
+    keys = (keys - {*selection.operands.values()}) & {*metadata.schema.names}
 
-    def load(groups: list[int]) -> pa.Table:
-        with pq.ParquetFile(path, metadata=metadata, read_dictionary=keys) as file:
-            return file.read_row_groups(groups, _distinct(columns), use_threads=False)
+    def load(group: int) -> pa.Table:
+        with pq.ParquetFile(path, metadata=metadata, read_dictionary=list(keys)) as file:
+            return filled(selection, file.read_row_group(group, names, use_threads=False))
 
+    size, first = path.stat().st_size // max(metadata.num_row_groups, 1), 0
     for group in range(metadata.num_row_groups):
-        size = path.stat().st_size // metadata.num_row_groups
-        yield Chunk(str(path), columns, partial(load, [group]), size)
-
-
-def _csv(path: Path, wanted: Columns) -> Iterator[Chunk]:
-    return (_loaded(str(path), columns, rows) for columns, rows in read_csv(path, wanted))
-
-
-def _json(path: Path, wanted: Columns) -> Iterator[Chunk]:
-    return (_loaded(str(path), columns, rows) for columns, rows in read_json(path, wanted))
+        if "text" in selection.roles:
+            for chunk in _loaded(str(path), iter([(selection, load(group))])):
+                yield Chunk(str(path), selection, chunk.load, chunk.size, first + chunk.first)
+        else:
+            yield Chunk(str(path), selection, partial(load, group), size, first)
+        first += metadata.row_group(group).num_rows

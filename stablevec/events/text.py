@@ -1,8 +1,11 @@
-"""CSV and JSON Lines as tables of text: type inference would turn 007 into 7 and guess at dates."""
+"""CSV, JSON and plain lines as tables of text.
+
+Type inference would turn 007 into 7 and guess at dates.
+"""
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -11,26 +14,34 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from stablevec.errors import InputError
-from stablevec.events.columns import ROLES, Columns, fold
+from stablevec.events.columns import ROLES, Columns, Selection, fold
 from stablevec.events.files import open_bytes, open_text
 
 CHUNK_BYTES = 16 << 20
 TITLE_LINES = 50
 NULLS = ("", "\\N", "NULL", "null", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NaT", "None")
 
-Part = tuple[dict[str, str], pa.Table]  # the column of each role, and some rows
+Part = tuple[Selection, pa.Table]
+Locate = Callable[[list[str]], Selection]  # given the file's column names
 
 
-def read_csv(path: Path, wanted: Columns) -> Iterator[Part]:
+def read_lines(path: Path, wanted: Columns, locate: Locate) -> Iterator[Part]:
+    with open_text(path, wanted.encoding) as text:
+        while lines := text.readlines(CHUNK_BYTES):
+            yield Selection({"text": "line"}), pa.table({"line": lines})
+
+
+def read_csv(path: Path, wanted: Columns, locate: Locate) -> Iterator[Part]:
     with open_text(path, wanted.encoding) as text:
         lines = list(islice(text, TITLE_LINES))
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty.")
-    line, separator, names = _header(lines, wanted)
-    columns = wanted.locate(names, str(path))
-    if twice := [name for name in columns.values() if names.count(name) > 1]:
+    skipped, separator, names = _header(lines, wanted)
+    selection = locate(names)
+    needed = [name for name in selection.needed if name in names]
+    if twice := [name for name in needed if names.count(name) > 1]:
         raise InputError(f'{path} has more than one column named "{twice[0]}". Rename one.')
-    if len(lines) == line + 1:
+    if len(lines) == skipped:
         return
 
     def ragged(row: pyarrow.csv.InvalidRow) -> str:
@@ -39,7 +50,7 @@ def read_csv(path: Path, wanted: Columns) -> Iterator[Part]:
     batches = pyarrow.csv.open_csv(
         open_bytes(path),
         pyarrow.csv.ReadOptions(
-            skip_rows=line + 1,
+            skip_rows=skipped,
             column_names=names,
             encoding=wanted.encoding,
             block_size=CHUNK_BYTES,
@@ -52,29 +63,45 @@ def read_csv(path: Path, wanted: Columns) -> Iterator[Part]:
     )
     # Padding around the names shows that padding around the values is layout too.
     padded = any(name != name.strip() for name in names)
+    telling = (selection.columns.get(role) for role in ("time", "score", "client"))
+    numeric = next((names.index(name) for name in telling if name in names), None)
     for batch in batches:
-        _check_quotes(path, batch, separator, names.index(columns.get("time", columns["client"])))
-        values = {name: batch[name] for name in columns.values()}
+        _check_quotes(path, batch, separator, numeric, "text" in selection.roles)
+        values = {name: batch[name] for name in needed}
         if padded:
             values = {name: pc.utf8_trim_whitespace(column) for name, column in values.items()}
-        yield _part(path, columns, values)
+        yield _part(path, selection, values)
 
 
 def _header(lines: list[str], wanted: Columns) -> tuple[int, str, list[str]]:
-    """The first line, and separator, that give the most wanted names, then the most fields."""
-    names = set(map(fold, wanted.required.values()))
+    """How many lines come before the rows, the separator, and the columns' names.
+
+    The header is the first line that gives the most wanted names, then the most fields.
+    """
+    clues = wanted.clues()
     splits = [
-        (number, separator, next(csv.reader([line[:100_000]], delimiter=separator), []))
+        (number + 1, separator, next(csv.reader([line[:100_000]], delimiter=separator), []))
         for number, line in enumerate(lines)
         for separator in ",;\t|"
     ]
-    return max(splits, key=lambda split: (len(names & set(map(fold, split[2]))), len(split[2])))
+    best = max(splits, key=lambda split: (len(clues & set(map(fold, split[2]))), len(split[2])))
+    if "score" in wanted.required and len(clues & set(map(fold, best[2]))) < 3:
+        # Published word pairs often have no header: two words and a number, after any comments.
+        for number, separator, fields in splits:
+            if len(fields) == 3 and re.fullmatch(r"\s*-?[\d.,]+\s*", fields[2]):
+                return number - 1, separator, list(wanted.required)
+    return best
 
 
-def _check_quotes(path: Path, batch: pa.RecordBatch, separator: str, time_column: int) -> None:
+def _check_quotes(
+    path: Path, batch: pa.RecordBatch, separator: str, numeric: int | None, prose: bool
+) -> None:
     """After a stray quote, the parser takes the following rows for part of one value."""
+    if prose and (numeric is None or batch.num_columns < 4):
+        return  # a paragraph may look like a short row
     fields = [f"[^{separator}\n]*"] * batch.num_columns
-    fields[time_column] += r"\d\d" + fields[time_column]
+    if numeric is not None:
+        fields[numeric] = r"[^\pL\n]*\d\d[^\pL\n]*" if prose else r"\d".join([fields[0]] * 2)
     whole_row = "\n" + re.escape(separator).join(fields) + "(\n|$)"
     for column in batch.columns:
         if b"\n" in bytes(column.buffers()[2] or b""):
@@ -83,49 +110,70 @@ def _check_quotes(path: Path, batch: pa.RecordBatch, separator: str, time_column
                 raise InputError(f"{path} has a quote that is not closed, before: {start}")
 
 
-def read_json(path: Path, wanted: Columns) -> Iterator[Part]:
+def read_json(path: Path, wanted: Columns, locate: Locate) -> Iterator[Part]:
+    """DuckDB parses it: Arrow would refuse a key that is a number here and a string there."""
     import duckdb
 
-    # Arrow's reader would refuse a key that is a number in one line and a string in another.
-    with open_text(path, wanted.encoding) as text, duckdb.connect() as database:
+    from stablevec.events.formulas import sandbox
+
+    def field(name: str, nested: bool) -> pa.Array:
+        pointer = "/" + name.replace("~", "~0").replace("/", "~1")
+        query, given = "select line ->> $1 from lines", [pointer]
+        if nested:
+            shape = "select json_group_structure(line -> $1) from lines"
+            ((shape,),) = database.execute(shape, given).fetchall()
+            if shape[0] in "[{":
+                shape = re.sub('"(NULL|JSON)"(?!:)', '"VARCHAR"', shape)
+                query, given = "select from_json(line -> $1, $2) from lines", [pointer, shape]
+        return database.execute(query, given).to_arrow_table().column(0).combine_chunks()
+
+    keys: set[str] = set()
+    with open_text(path, wanted.encoding) as text, sandbox() as database:
         while lines := text.readlines(CHUNK_BYTES):
             if not (lines := [line for line in lines if not line.isspace()]):
                 continue
-            if lines[0].lstrip().startswith("["):
-                raise InputError(f"{path} is a JSON array. Save it with one object a line.")
-            database.register("lines", pa.table({"line": lines}))
             try:
-                keys = database.sql("select distinct unnest(json_keys(line)) from lines order by 1")
-                columns = wanted.locate([key for (key,) in keys.fetchall()], str(path))
-                names = list(columns.values())
-                pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
-                query = database.execute("select line ->> ? from lines", [pointers])
-                rows = query.to_arrow_table().column(0)
-            except duckdb.InvalidInputException as error:
+                objects = pa.table({"line": lines})
+                if lines[0].lstrip().startswith("["):  # one array, as BigQuery's console saves
+                    whole = "select unnest(from_json($1, '[\"JSON\"]'))::varchar as line"
+                    objects = database.execute(whole, ["".join(lines) + text.read()])
+                    objects = objects.to_arrow_table()
+                database.register("lines", objects)
+                found = database.sql("select distinct unnest(json_keys(line)) from lines")
+                keys |= {key for (key,) in found.fetchall()}
+                selection = locate(sorted(keys))
+                names = [name for name in selection.needed if name in keys]
+                values = {n: field(n, n not in selection.columns.values()) for n in names}
+            except duckdb.Error as error:
                 cause = str(error).partition("\n")[0].removeprefix("Invalid Input Error: ")
                 raise InputError(f"{path} is not one JSON object a line: {cause}") from None
-            values = {name: pc.list_element(rows, at) for at, name in enumerate(names)}
-            yield _part(path, columns, values)
+            yield _part(path, selection, values)
 
 
-def _part(path: Path, columns: dict[str, str], values: dict[str, pa.Array]) -> Part:
+def _part(path: Path, selection: Selection, values: dict[str, pa.Array]) -> Part:
     """Undo what exports do to ids and times. Page names are kept exactly."""
-    for role in columns.keys() & {*ROLES} - {"page"}:
-        column = values[columns[role]]
-        if columns[role] == columns.get("page"):
+    for role, name in selection.columns.items():
+        if (
+            role not in (*ROLES, "text")
+            or name == selection.columns.get("page")
+            or name not in values
+        ):
             continue
+        column = values[name]
         if pc.any(missing := pc.is_in(column, pa.array(NULLS))).as_py():
             column = pc.if_else(missing, None, column)
         # Once one whole number is missing, pandas saves all the others as floats.
-        if role not in ("time", "dwell") and _all_match(column, r"\d+\.0|\d(\.\d+)?[eE]\+\d+"):
+        if role in ("client", "session", "order") and _all_match(
+            column, r"\d+\.0|\d(\.\d+)?[eE]\+\d+"
+        ):
             if not _all_match(column, r"\d+\.0"):
                 raise InputError(
-                    f'{path}, column "{columns[role]}", holds floats such as 1.2e+18, which have '
+                    f'{path}, column "{name}", holds floats such as 1.2e+18, which have '
                     "lost digits. Save ids as text."
                 )
             column = pc.utf8_slice_codeunits(column, 0, -2)
-        values[columns[role]] = column
-    return columns, pa.table(values)
+        values[name] = column
+    return selection, pa.table(values)
 
 
 def _all_match(column: pa.Array, pattern: str) -> bool:

@@ -16,13 +16,14 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from stablevec.errors import InputError
+from stablevec.events.columns import Columns
 from stablevec.events.files import format_of, open_bytes, open_text, plain_ending
 from stablevec.events.keys import encode_keys
-from stablevec.events.sources import blamed_on
+from stablevec.events.sources import blamed_on, open_source
 from stablevec.options import MAX_DIM
 
-KEYS = ("page", "word", "key", "token", "item", "id")
-VECTORS = ("embedding", "vector")
+KEYS = ("page", "word", "key", "token", "item", "text", "id")
+VECTORS = ("embedding", "vector", "ada_embedding")
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 
 
@@ -46,21 +47,27 @@ def read_vectors(path: Path, encoding: str = "utf-8") -> Outside:
             parts = [_parquet(file) for file in files]
         elif plain_ending(path) == ".bin":
             parts = [_binary(path, encoding)]
+        elif format_of(path) == "json" or plain_ending(path) == ".csv":
+            parts = list(_cells(path, encoding))
         else:
             parts = list(_text(path, encoding))
     parts = [part for part in parts if len(part[0])]
     if len({vectors.shape[1] for _, vectors in parts}) != 1:
         raise InputError(f"{path} holds no vectors, or vectors of several lengths.")
     pages, vectors = pa.concat_arrays([p for p, _ in parts]), np.vstack([v for _, v in parts])
-    _check(path, pages, vectors)
+    return outside(str(path), sum(file.stat().st_size for file in files), pages, vectors)
+
+
+def outside(source: str, size: int, pages: pa.StringArray, vectors: np.ndarray) -> Outside:
+    _check(source, pages, vectors)
     digest = hashlib.sha256(vectors.data)
     digest.update("\0".join(pages.to_pylist()).encode())
-    size, fingerprint = sum(file.stat().st_size for file in files), digest.hexdigest()[:16]
-    inputs = {"path": [str(path)], "bytes": [size], "events": [0], "fingerprint": [fingerprint]}
+    fingerprint = digest.hexdigest()[:16]
+    inputs = {"path": [source], "bytes": [size], "events": [0], "fingerprint": [fingerprint]}
     return Outside(pages, vectors, fingerprint, pa.table(inputs))
 
 
-def _check(path: Path, pages: pa.StringArray, vectors: np.ndarray) -> None:
+def _check(path: str, pages: pa.StringArray, vectors: np.ndarray) -> None:
     if not 2 <= vectors.shape[1] <= MAX_DIM:
         raise InputError(f"{path} has vectors of length {vectors.shape[1]}, not 2 to {MAX_DIM}.")
     if pages.null_count or pc.any(pc.equal(pages, "")).as_py():
@@ -84,6 +91,18 @@ def _parquet(path: Path) -> tuple[pa.StringArray, np.ndarray]:
         keys, lists = (column.combine_chunks() for column in file.read(names).columns)
     if pa.types.is_struct(lists.type):  # a Spark ML vector, as `getVectors()` gives
         lists = pc.struct_field(lists, "values")
+    return _from_lists(path, keys, lists)
+
+
+def _cells(path: Path, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
+    """CSV or JSON with each vector in one cell, as an embedding service's answers get saved."""
+    for chunk in open_source(path, Columns({"key": KEYS, "vector": VECTORS}, encoding=encoding))[1]:
+        column, _ = chunk.read()
+        numbers = pc.utf8_trim(pc.replace_substring(column["vector"], ",", " "), "[] \n")
+        yield _from_lists(path, column["key"], pc.ascii_split_whitespace(numbers))
+
+
+def _from_lists(path: Path, keys: pa.Array, lists: pa.Array) -> tuple[pa.StringArray, np.ndarray]:
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     if (lengths != lengths[:1]).any():
         raise InputError(f"{path} has vectors of lengths {lengths.min()} and {lengths.max()}.")

@@ -4,15 +4,14 @@ Each network starts as the best linear map and learns what that map misses. With
 anchors, this keeps it from doing worse than a straight line.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from copy import deepcopy
-from threading import Lock
 
 import numpy as np
 import torch
 from torch import nn
 
+from stablevec.compute.seeding import repeatable
 from stablevec.placement.linear import Ridge
 from stablevec.placement.task import Task
 
@@ -22,8 +21,6 @@ BATCH = 128
 MAX_STEPS = 4000
 CHECK_EVERY = 25
 PATIENCE = 8
-
-_TURN = Lock()
 
 
 class Residual(nn.Module):
@@ -86,7 +83,7 @@ def mirror(body: str, task: Task) -> np.ndarray:
     def tensors(rows: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         return _tensor((rows - centre) / spread), _tensor(linear(rows) / scale)
 
-    with _repeatable(task.model.training.seed):
+    with repeatable(task.model.training.seed):
         last = nn.Linear(WIDTH, targets.shape[1])
         for weights in last.parameters():
             nn.init.zeros_(weights)
@@ -98,19 +95,6 @@ def mirror(body: str, task: Task) -> np.ndarray:
     if placing.loss == "cosine":  # which says nothing of lengths, so they are the linear map's
         predicted = nn.functional.normalize(predicted) * start.norm(dim=1, keepdim=True)
     return (predicted.numpy() * scale).astype(np.float32)
-
-
-@contextmanager
-def _repeatable(seed: int) -> Iterator[None]:
-    """torch has one random state for all threads, and its bits change with their number."""
-    with _TURN, torch.random.fork_rng(devices=[]):
-        threads = torch.get_num_threads()
-        torch.set_num_threads(1)
-        torch.manual_seed(seed)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(threads)
 
 
 def _train(

@@ -17,8 +17,12 @@ def company(
 
     `scale` multiplies each page's weight as a neighbour.
     """
-    weighted = (np.column_stack([unit(vectors), np.ones(len(vectors))]).T * scale).T
-    sums = multiply(pairs, weighted) - pairs.diagonal()[:, None] * weighted
+    weighted = np.ones((len(vectors), vectors.shape[1] + 1), np.float32)
+    weighted[:, :-1] = unit(vectors)
+    weighted *= scale[:, None]
+    sums = multiply(pairs, weighted)
+    weighted *= pairs.diagonal()[:, None]
+    sums -= weighted
     return sums[:, :-1], sums[:, -1]
 
 

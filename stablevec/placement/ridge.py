@@ -45,7 +45,7 @@ def mirror(task: Task) -> np.ndarray:
     corrections = consult(_lookalikes(fresh, task.anchors, rows), 1e-4)
     corrections += consult(_relatives(census.pages[: census.size].to_pylist(), task, rows), 0.05)
     if census.association:
-        neighbours = others_only(census.association.ppmi[rows], rows)
+        neighbours = others_only(census.association.ppmi(rows), rows)
         sharpness, trust = neighbours.data, (census.events[: census.size] / 30) ** 0.3
         for power in (5, 2):
             neighbours.data = sharpness**power * trust.astype(np.float32)[neighbours.indices]

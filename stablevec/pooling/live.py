@@ -10,6 +10,7 @@ import pyarrow as pa
 from stablevec import clock
 from stablevec.errors import InputError
 from stablevec.events.batch import decode
+from stablevec.events.columns import Selection
 from stablevec.events.sources import Chunk, blamed_on
 from stablevec.options import Pooling, Reading
 from stablevec.pooling.clients import Terms, Visits
@@ -35,8 +36,10 @@ class Pooler:
     ) -> np.ndarray | None:
         """What a snapshot at `as_of` would hold for these events; None if no page is known.
 
-        Without `times`, all the pages count, and time-weighted pooling needs `dwell_seconds`.
+        Without `times`, all the pages count, and time-weighted pooling needs `dwell_seconds`. In
+        a text space, `pages` is a text or several.
         """
+        pages = [pages] if self.reading.cleaning and isinstance(pages, str) else pages
         until = clock.instant(as_of, self.reading.timezone)
         since = until - clock.span(self.recipe.window)
         if self.recipe.max_dwell and times is None and dwell_seconds is None:
@@ -58,8 +61,8 @@ class Pooler:
         return self._pool(rows, since, until) if len(pages) else None
 
     def _pool(self, rows: pa.Table, since: datetime, until: datetime) -> np.ndarray | None:
-        roles = {role: role for role in rows.column_names}
-        events, _ = decode(Chunk("The list", roles, lambda: rows, 0), self.reading)
+        roles = {role: role for role in rows.column_names} | {"text": "page"}
+        events, _ = decode(Chunk("The list", Selection(roles), lambda: rows), self.reading)
         clients = Visits(events, self.recipe, self.reading.session_gap).pool(
             self.terms, since, until
         )

@@ -1,7 +1,6 @@
 """Version 1 of a space: trained on events, or imported."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -10,14 +9,15 @@ from threadpoolctl import threadpool_limits
 from stablevec import rules
 from stablevec.clock import When
 from stablevec.events.reader import read_window
-from stablevec.exchange.reading import read_vectors
+from stablevec.exchange.reading import Outside
 from stablevec.lineage import PageRun
-from stablevec.options import Admission, Reading, Training, refuse_unknown
+from stablevec.options import Admission, Cleaning, Reading, Training, refuse_unknown
 from stablevec.placement.place import place_first
 from stablevec.runs.page_tables import page_tables
 from stablevec.storage.history import History
 from stablevec.storage.log import Draft, Log
 from stablevec.storage.schemas import to_lists
+from stablevec.training import trainers
 from stablevec.training.model import Model, outside_model, take_census
 
 
@@ -27,19 +27,22 @@ def train(
     source: Any,
     since: When | None,
     until: When | None,
+    text: bool,
     options: Mapping[str, Any],
 ) -> PageRun:
-    refuse_unknown(options, Reading, Training, Admission)
+    refuse_unknown(options, Reading, Training, Admission, Cleaning)
     log.check_room()
-    reading, training = Reading().updated(options), Training().updated(options)
-    admission = Admission().updated(options)
+    reading = Reading.of(options, text)
+    text = bool(reading.cleaning)
+    training, admission = Training.of(options, text), Admission.of(options, text)
+    trainers.load(training.trainer)  # a missing extra is named before the events are read
     bounds = reading.instant(since), reading.instant(until)
     events, span = read_window(source, reading.updated({"dwell_column": ""}), *bounds)
     applied = events.reading.updated({"dwell_column": reading.dwell_column})
     settings: dict[str, Any] = {"kind": "train", "training": training, "admission": admission}
 
     def plan(history: History) -> Draft[PageRun]:
-        if same := rules.same_run(history, span.window, reading, **settings):
+        if same := rules.same_run(history, span.window, reading, bool(until), **settings):
             return Draft(same)
         rules.check_new(history)
         census = take_census(
@@ -52,13 +55,20 @@ def train(
 
 
 def import_vectors(
-    log: Log, space: str, path: Path, effective_at: When | None, options: Mapping[str, Any]
+    log: Log,
+    space: str,
+    read: Callable[[str], Outside],
+    effective_at: When | None,
+    text: bool,
+    options: Mapping[str, Any],
 ) -> PageRun:
-    refuse_unknown(options, Reading, Admission)
+    """`read` gives the vectors, from the encoding of their file."""
+    refuse_unknown(options, Reading, Admission, Cleaning)
     log.check_room()
-    reading, admission = Reading().updated(options), Admission().updated(options)
-    outside = read_vectors(path, reading.encoding)
-    training = Training().updated({"dim": outside.vectors.shape[1]})
+    reading = Reading.of(options, text)
+    outside, text = read(reading.encoding), bool(reading.cleaning)
+    admission = Admission.of(options, text)
+    training = Training.of({"dim": outside.vectors.shape[1]}, text)
     settings: dict[str, Any] = {"kind": "import", "vectors": outside.fingerprint}
 
     def plan(history: History) -> Draft[PageRun]:

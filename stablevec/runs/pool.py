@@ -15,7 +15,7 @@ from stablevec.errors import InputError
 from stablevec.events.log import EventLog, Span
 from stablevec.events.reader import read_log
 from stablevec.lineage import PageRun, Snapshot
-from stablevec.options import Pooling, Reading, refuse_unknown
+from stablevec.options import ALL_DATES, Pooling, Reading, refuse_unknown
 from stablevec.pooling.clients import Clients, Terms, Visits
 from stablevec.pooling.methods import METHODS
 from stablevec.pooling.vlad import fit_centres
@@ -49,7 +49,7 @@ def pool(
     rules.check_effective(history, start)
     length = clock.span(recipe.window)
     events = read_log(source, reading, start - length, end)
-    moments = rules.dates(start, every, end, events.end, reading.timezone) if every else [start]
+    moments = rules.dates(start, every, end, events) if every else [start]
     job = _Job(name, recipe, events, replace, allow_partial, one_window=not every)
     spans = [events.span(moment - length, moment) for moment in moments]
     for span in spans:  # so that bad input is refused before the first commit
@@ -63,20 +63,22 @@ def pool(
 
 
 def settle(history: History, name: str, options: Mapping[str, Any]) -> tuple[Pooling, Reading]:
-    """The recipe and the reading options, which a pooling remembers from its first snapshot."""
+    """The recipe and the reading options, which a pooling remembers from its first snapshot.
+
+    A new pooling that is named after a method uses it.
+    """
     first = history.first_snapshot(name)
-    recipe = first.run.recipe.updated(options) if first else Pooling.of(_with_method(name, options))
-    rules.check_recipe(history, name, recipe)
     reading = (first.run if first else history.trained).reading
+    usual = {"method": name if name in METHODS else None, "window": reading.cleaning and ALL_DATES}
+    given = usual | {option: value for option, value in options.items() if value is not None}
+    recipe = first.run.recipe.updated(options) if first else Pooling.of(given)
+    rules.check_recipe(history, name, recipe)
+    # Documents may be trained on without ids, but not pooled.
+    reading = reading.updated({"client_column": reading.client_column or "client_id"})
     if not first and not reading.dwell_column:  # training did not look for one
         reading = reading.model_copy(update={"dwell_column": None})
     unused = {} if METHODS[recipe.method].timed else {"session_column": "", "dwell_column": ""}
     return recipe, reading.updated({**options, **unused, "order_column": ""})
-
-
-def _with_method(name: str, options: Mapping[str, Any]) -> Mapping[str, Any]:
-    """A new pooling that is named after a method uses it."""
-    return {**options, "method": options.get("method") or (name if name in METHODS else None)}
 
 
 def centres_of(history: History, name: str, recipe: Pooling) -> np.ndarray:

@@ -36,6 +36,7 @@ class Refresh:
     reading: Reading
     admission: Admission
     placing: Placing
+    timed: bool = True  # whether --until was given
 
     @classmethod
     def read(
@@ -66,16 +67,18 @@ class Refresh:
         events = read_log(source, reading, start, until)
         untils: list[datetime | None] = [until or events.end]
         if every:
-            moments = rules.dates(
-                history.trained.effective_at, every, until, events.end, reading.timezone
-            )
+            moments = rules.dates(history.trained.effective_at, every, until, events)
             untils = [moment for moment in moments if moment > history.latest.effective_at]
-        return cls(events, outside, since, untils, events.reading, admission, placing)
+        return cls(events, outside, since, untils, events.reading, admission, placing, bool(until))
 
     def span(self, history: History, until: datetime | None) -> Span | None:
         if not (self.events and until):
             return None
-        return self.events.span(self.since or until - rules.refresh_length(history), until)
+        usual = until - rules.refresh_length(history)
+        # Text has no usual length: its window is all the dates that it is given.
+        return self.events.span(
+            self.since or (self.events.first if self.reading.cleaning else usual), until
+        )
 
     def fresh_model(self, history: History, span: Span | None) -> Model:
         training, seen = history.trained.training, None
@@ -101,7 +104,9 @@ class Refresh:
         )
         window = span.window if span else rules.vectors_window(history, vectors or "", until)
         settings: dict[str, Any] = {"admission": self.admission, "placing": self.placing}
-        if same := rules.same_run(history, window, self.reading, vectors=vectors, **settings):
+        if same := rules.same_run(
+            history, window, self.reading, self.timed, vectors=vectors, **settings
+        ):
             return Draft(same)
         rules.check_forward(history, window.until)
         if span and not allow_partial:

@@ -18,27 +18,38 @@ class Association:
 
     weights: csr_array  # the pairs that word2vec would see in one epoch, on average
     mass: np.ndarray  # the row sums of `weights`
-    ppmi: csr_array  # positive pointwise mutual information
     kept: np.ndarray  # weights[i, j] is the pair's count times kept[i] times kept[j]
 
     @classmethod
     def of(cls, pairs: csr_array, events: np.ndarray, context: int) -> Self:
-        """Every page must have a pair. `events` counts each page's events."""
+        """Uses up `pairs`, in which every page must have one. `events` counts each page's."""
         ratio = SAMPLE * events.sum() / events
         kept = np.minimum(np.sqrt(ratio) + ratio, 1) / np.sqrt(context)
-        weights = _scaled(pairs, kept)
+        weights = scaled(
+            pairs, kept, out=pairs.data.view(np.float32) if pairs.dtype == np.int32 else None
+        )
         mass = np.add.reduceat(weights.data, weights.indptr[:-1]).astype(np.float64)
+        return cls(weights, mass, kept)
+
+    def ppmi(self, rows: np.ndarray | None = None) -> csr_array:
+        """Positive pointwise mutual information: all of it, or some rows."""
         # Context smoothing (Levy, Goldberg and Dagan, 2015), split evenly between both sides.
-        expected = np.sqrt(mass * noise(mass))
-        return cls(weights, mass, _scaled(weights, 1 / expected, positive_log=True), kept)
+        factors = 1 / np.sqrt(self.mass * noise(self.mass))
+        if rows is None:
+            return scaled(self.weights, factors, positive_log=True)
+        return scaled(self.weights[rows], factors, factors[rows], positive_log=True)
+
+    def counts(self) -> csr_array:
+        """The pairs without thinning: two events side by side count as `context`."""
+        return scaled(self.weights, 1 / self.kept)
 
     def rearranged(self, rows: np.ndarray) -> Self:
         """Over another vocabulary, which has these `rows` of this one, and -1 for other pages."""
         ours = np.flatnonzero(rows >= 0)
         entries = np.ones(len(ours), np.float32), (ours, rows[ours])
         pick = csr_array(entries, shape=(len(rows), len(self.mass)))
-        weights, ppmi = ((pick @ each @ pick.T).tocsr() for each in (self.weights, self.ppmi))
-        return type(self)(weights, weights.sum(1) + 1e-6, ppmi, np.append(self.kept, 1)[rows])
+        weights = (pick @ self.weights @ pick.T).tocsr()
+        return type(self)(weights, weights.sum(1) + 1e-6, np.append(self.kept, 1)[rows])
 
 
 def noise(mass: np.ndarray) -> np.ndarray:
@@ -46,18 +57,25 @@ def noise(mass: np.ndarray) -> np.ndarray:
     return mass**SMOOTHING / (mass**SMOOTHING).sum()
 
 
-def _scaled(matrix: csr_array, factors: np.ndarray, positive_log: bool = False) -> csr_array:
-    """Each entry times the factors of its row and its column."""
+def scaled(
+    matrix: csr_array,
+    factors: np.ndarray,
+    of_rows: np.ndarray | None = None,
+    positive_log: bool = False,
+    out: np.ndarray | None = None,
+) -> csr_array:
+    """Each entry times the factors of its column and its row: by default, the same."""
     offsets, factors = matrix.indptr, factors.astype(np.float32)
-    values = np.empty(matrix.nnz, np.float32)
+    of_rows = factors if of_rows is None else of_rows.astype(np.float32)
+    values = np.empty(matrix.nnz, np.float32) if out is None else out
 
     def block(start: int, stop: int) -> None:
         entries = slice(offsets[start], offsets[stop])
-        scaled = factors.take(matrix.indices[entries], out=values[entries], mode="clip")
-        scaled *= np.repeat(factors[start:stop], np.diff(offsets[start : stop + 1]))
-        scaled *= matrix.data[entries].astype(np.float32, copy=False)
+        part = factors.take(matrix.indices[entries], mode="clip")
+        part *= np.repeat(of_rows[start:stop], np.diff(offsets[start : stop + 1]))
+        part = np.multiply(part, matrix.data[entries], values[entries], dtype=np.float32)
         if positive_log:
-            np.log(np.maximum(scaled, 1, out=scaled), out=scaled)
+            np.log(np.maximum(part, 1, out=part), out=part)
 
     parallel.over_rows(block, offsets)
     return csr_array((values, matrix.indices, offsets), shape=matrix.shape)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +14,9 @@ from stablevec.events.keys import positions
 from stablevec.events.sessions import make_sessions
 from stablevec.options import Admission, Training
 from stablevec.progress import progress
-from stablevec.training import skipgram
 from stablevec.training.association import Association
 from stablevec.training.pairs import count_pairs
-
-# (association, dim, seed) to each page's embedding and context vector
-Trainer = Callable[[Association, int, int], tuple[np.ndarray, np.ndarray]]
-TRAINERS: dict[str, Trainer] = {"skipgram": skipgram.fit}
+from stablevec.training.trainers import Corpus, fit
 
 
 @dataclass(frozen=True)
@@ -35,6 +31,7 @@ class Census:
     named: np.ndarray  # whether enough clients visited the page for its name to be stored
     frequent: np.ndarray  # whether it has enough events to be trained
     association: Association | None  # of the vocabulary, if there are events
+    sequences: Callable[[], list[np.ndarray]] = list  # each session, as rows of the vocabulary
 
 
 @dataclass(frozen=True)
@@ -50,9 +47,10 @@ class Model:
         """Embeddings and context vectors, a row a page. The latter may have no columns."""
         if self.given is not None:
             return self.given, self.given[:, :0]
-        assert self.census.association
-        trainer = TRAINERS[self.training.trainer]
-        return trainer(self.census.association, self.training.dim, self.training.seed)
+        census = self.census
+        assert census.association
+        corpus = Corpus(census.pages[: census.size], census.association, census.sequences)
+        return fit(corpus, self.training)
 
 
 def take_census(events: Batch, session_gap: str, admission: Admission, context: int) -> Census:
@@ -80,6 +78,7 @@ def take_census(events: Batch, session_gap: str, admission: Admission, context: 
         named=named[order],
         frequent=frequent[order],
         association=association,
+        sequences=partial(sessions.sequences, vocabulary),
     )
 
 

@@ -10,10 +10,12 @@ after a spectral start, the two sides take turns at a Newton-like step on all ro
 
 import numpy as np
 
-from stablevec.compute.products import Pull, multiply, pull, pull_all
+from stablevec.compute.products import Pull, pull, pull_all
 from stablevec.compute.sparse import others_only
-from stablevec.progress import progress
+from stablevec.compute.spectrum import eigenpairs
+from stablevec.options import Training
 from stablevec.training.association import Association, noise
+from stablevec.training.trainers import Corpus
 
 NEGATIVES = 5
 DECAY = 0.7  # λᵢ = DECAY · √mᵢ: one λ for all blurs rare pages or lets busy ones fit noise
@@ -27,38 +29,36 @@ DAMPING = 0.3
 CONTEXT_SHARE = 0.2
 
 
-def fit(association: Association, dim: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each page's embedding and its context vector, both (pages, dim) float32.
+def fit(corpus: Corpus, training: Training) -> np.ndarray:
+    """Each page's embedding and its context vector, side by side.
 
     The embedding is w and a little of c, which draws pages that follow each other together.
     GloVe's w + c goes too far: it parts pages that replace each other, like monthly campaigns.
     """
-    rng = np.random.default_rng(seed)
+    association, dim, rng = corpus.association, training.dim, np.random.default_rng(training.seed)
     mass = association.mass
     draws, decay = _draws_and_decay(mass)
-    with progress("Training", ROUNDS + 1) as advance:
-        sides = best = _start(association, dim, rng)
-        least, rate = np.inf, RATE
-        velocity = np.zeros((2, len(mass), dim), np.float32)
-        for turn in range(2 * ROUNDS + 1):
-            side = turn % 2
-            own, other = sides[side], sides[1 - side]
-            positive = pull(association.weights, own, other)
-            negative = _push(own, other, draws[side], draws[1 - side], rng)
-            if side == 0:
-                advance(1)
-                penalty = sum((decay * each**2).sum(dtype=np.float64) for each in sides) / 2
-                loss = penalty - positive.value.sum() - negative.value.sum()
-                if not loss <= least * (1 + SETBACK):
-                    sides, rate, velocity[:] = best, rate / 2, 0
-                    continue
-                best, least = sides, min(loss, least)
-            if turn < 2 * ROUNDS:
-                step = _newton_step(own, other, positive, negative, draws[1 - side], decay)
-                cooled = rate * (1 - 0.2 * turn / ROUNDS)
-                velocity[side] = MOMENTUM * velocity[side] + cooled * step
-                sides = (own + velocity[0], other) if side == 0 else (other, own + velocity[1])
-    return best[0] + CONTEXT_SHARE * best[1], best[1]
+    sides = best = _start(association, dim, rng)
+    least, rate = np.inf, RATE
+    velocity = np.zeros((2, len(mass), dim), np.float32)
+    for turn in range(2 * ROUNDS + 1):
+        side = turn % 2
+        own, other = sides[side], sides[1 - side]
+        positive = pull(association.weights, own, other)
+        negative = _push(own, other, draws[side], draws[1 - side], rng)
+        if side == 0:
+            penalty = sum((decay * each**2).sum(dtype=np.float64) for each in sides) / 2
+            loss = penalty - positive.value.sum() - negative.value.sum()
+            if not loss <= least * (1 + SETBACK):
+                sides, rate, velocity[:] = best, rate / 2, 0
+                continue
+            best, least = sides, min(loss, least)
+        if turn < 2 * ROUNDS:
+            step = _newton_step(own, other, positive, negative, draws[1 - side], decay)
+            cooled = rate * (1 - 0.2 * turn / ROUNDS)
+            velocity[side] = MOMENTUM * velocity[side] + cooled * step
+            sides = (own + velocity[0], other) if side == 0 else (other, own + velocity[1])
+    return np.hstack([best[0] + CONTEXT_SHARE * best[1], best[1]])
 
 
 def refit(
@@ -146,20 +146,13 @@ def _newton_step(
 def _start(
     association: Association, dim: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Factors of the PPMI matrix (Levy and Goldberg, 2014), and one coordinate as a bias.
-
-    The leading eigenvectors come from a randomized range finder (Halko et al., 2011).
-    """
+    """Factors of the PPMI matrix (Levy and Goldberg, 2014), and one coordinate as a bias."""
     pages = len(association.mass)
-    basis = rng.standard_normal((pages, min(dim + 8, pages)), np.float32)
-    for _ in range(2):
-        basis = np.linalg.qr(multiply(association.ppmi, basis))[0]
-    values, vectors = np.linalg.eigh(basis.T @ multiply(association.ppmi, basis))
-    top = np.argsort(-np.abs(values), kind="stable")[: dim - 1]
+    values, vectors = eigenpairs(association.ppmi(), dim - 1, rng)
     page = np.zeros((pages, dim), np.float32)
-    page[:, : len(top)] = basis @ vectors[:, top] * np.sqrt(np.abs(values[top]))
+    page[:, : len(values)] = vectors * np.sqrt(np.abs(values))
     context = page.copy()
-    context[:, : len(top)] *= np.sign(values[top])
+    context[:, : len(values)] *= np.sign(values)
     scale, bias = _calibrate(association, page, context, rng)
     page, context = page * scale**0.5, context * scale**0.5
     page[:, -1], context[:, -1] = bias**0.5, -(bias**0.5)

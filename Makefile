@@ -8,7 +8,7 @@ demo: .venv/.installed
 	$(BIN)/stablevec demo demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

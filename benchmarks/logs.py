@@ -11,14 +11,16 @@ DAY = 86_400_000_000
 SECTION_PAGES = 100
 
 
-def generate(events: int, pages: int, session_length: float = 10, seed: int = 0) -> pa.Table:
-    """A year of clicks in time order, with text ids and four sessions a client.
+def generate(
+    events: int, pages: int, session_length: float = 10, seed: int = 0, clients: int = 0
+) -> pa.Table:
+    """A year of clicks in time order, with text ids and by default four sessions a client.
 
     A session has a home section. Each click follows one of the last page's eight links (60%),
     picks a page of the home section (25%) or jumps anywhere by Zipf popularity (15%).
-    One page in twenty is launched in October.
+    One page in twenty is launched in October. The app is the same for every `seed`.
     """
-    rng = np.random.default_rng(seed)
+    rng, app = np.random.default_rng(seed), np.random.default_rng(pages)
     lengths = rng.geometric(1 / session_length, int(1.1 * events / session_length) + 10)
     session = np.repeat(np.arange(len(lengths)), lengths)[:events]
     step = np.arange(events) - (np.cumsum(lengths) - lengths)[session]
@@ -32,9 +34,9 @@ def generate(events: int, pages: int, session_length: float = 10, seed: int = 0)
     home = zipf(len(lengths), pages // SECTION_PAGES, 0.7)[session] * SECTION_PAGES
     page = home + zipf(events, SECTION_PAGES, 0.7)
     move = rng.random(events)
-    page[move > 0.85] = rng.permutation(pages)[zipf(int((move > 0.85).sum()), pages, 1.0)]
+    page[move > 0.85] = app.permutation(pages)[zipf(int((move > 0.85).sum()), pages, 1.0)]
     section = np.arange(pages)[:, None] // SECTION_PAGES * SECTION_PAGES
-    links = section + rng.integers(0, SECTION_PAGES, (pages, 8))
+    links = section + app.integers(0, SECTION_PAGES, (pages, 8))
     follows = np.flatnonzero((move < 0.6) & (step > 0))
     follows = follows[np.argsort(step[follows], kind="stable")]
     for rows in np.split(follows, np.flatnonzero(np.diff(step[follows])) + 1):
@@ -42,7 +44,7 @@ def generate(events: int, pages: int, session_length: float = 10, seed: int = 0)
     page[(page % 20 == 19) & (time < 274 * DAY)] -= 1
 
     order = np.argsort(time, kind="stable")
-    client = rng.integers(0, max(len(lengths) // 4, 1), len(lengths))[session]
+    client = rng.integers(0, clients or max(len(lengths) // 4, 1), len(lengths))[session]
     tags = np.random.default_rng(0).integers(0, 2**32, pages)
     names = pa.array([f"area{p // 2000}:section{p // 100}:{tags[p]:08x}" for p in range(pages)])
 
@@ -52,7 +54,7 @@ def generate(events: int, pages: int, session_length: float = 10, seed: int = 0)
     return pa.table(
         {
             "client_id": label("c", client[order]),
-            "session_id": label("s", session[order]),
+            "session_id": label(f"s{seed}-", session[order]),
             "page": names.take(page[order]),
             "timestamp": pa.array(START + time[order], pa.timestamp("us", "UTC")),
         }

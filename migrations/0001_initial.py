@@ -8,17 +8,17 @@ from importlib import resources
 
 import pyarrow.parquet as pq
 
-from stablevec.storage import disk
-from stablevec.storage.layout import EMPTY, FOLDERS, VIEWS, Layout
+from stablevec.places.local import LocalPlace
+from stablevec.storage.layout import EMPTY, VIEWS, Layout
 from stablevec.storage.schemas import SCHEMAS
 
 
 def upgrade(layout: Layout) -> None:
-    for folder in FOLDERS:
-        disk.make_folder(layout.root / folder)
+    if isinstance(layout.root, LocalPlace):  # the sign of a store that is being made
+        (layout.root / "commits").make_folder()
     for table, schema in SCHEMAS.items():
         empty = io.BytesIO()
         pq.write_table(schema.empty_table(), empty)
-        disk.put_if_absent(layout.folder(table) / EMPTY, empty.getvalue(), layout.scratch)
+        (layout.folder(table) / EMPTY).put(empty.getvalue(), layout.scratch)
     views = resources.files("stablevec.audit").joinpath(VIEWS).read_bytes()
-    disk.put_if_absent(layout.root / VIEWS, views, layout.scratch)
+    (layout.root / VIEWS).put(views, layout.scratch)

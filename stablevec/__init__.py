@@ -3,13 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from stablevec.errors import GateError, InputError, StablevecError, StoreError
+from stablevec.errors import GateError, InputError, StablevecError, StoreError, UnknownOutcomeError
 
 if TYPE_CHECKING:
     from stablevec.space import Space
     from stablevec.store import Store
 
-__all__ = ["GateError", "InputError", "Space", "StablevecError", "Store", "StoreError"]
+__all__ = [
+    "GateError",
+    "InputError",
+    "Space",
+    "StablevecError",
+    "Store",
+    "StoreError",
+    "UnknownOutcomeError",
+]
 
 
 def __getattr__(name: str) -> Any:

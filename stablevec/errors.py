@@ -20,6 +20,10 @@ class StoreError(StablevecError):
         return cls(f"{path} {fault}. Restore it from a backup.")
 
 
+class UnknownOutcomeError(StablevecError):
+    """A commit was sent, but whether it arrived is not known. It is safe to run it again."""
+
+
 class GateError(StablevecError):
     """A refresh's mirror did too badly on held-out anchors. The store is unchanged."""
 

@@ -85,8 +85,10 @@ class PageScores(Record):
     imported: int = 0
     matched: int = 0
     mirrored: int = 0
+    withdrawn: int = 0
     pending: int
     unnamed: int  # seen by too few clients for their names to be stored
+    bots: int = 0  # events left out, since their sessions are too long to be a person's
     coverage_before: float | None
     coverage_after: float | None
     mirror: MirrorScore | None = None
@@ -116,20 +118,22 @@ class Run(Record):
 
 
 class PageRun(Run):
-    """A training, an import or a refresh. It makes a version if it adds a page."""
+    """A training, import, refresh or revert. It makes a version if it adds or withdraws a page."""
 
-    kind: Literal["train", "import", "refresh"]
+    kind: Literal["train", "import", "refresh", "revert"]
     training: Training
     admission: Admission
     placing: Placing | None = None
     vectors: str | None = None  # the fingerprint of the vectors given from outside
+    withdraws: int | None = None  # the version that a revert withdraws
+    takes_effect: datetime | None = None  # of a refresh whose window ends before a revert
     scores: PageScores
     # After a dry run, a pyarrow.Table with a row for each new page. Never stored.
     decisions: Any = Field(default=None, exclude=True, repr=False)
 
     @property
     def effective_at(self) -> datetime:
-        return self.window.until
+        return self.takes_effect or self.window.until
 
     @property
     def coverage(self) -> float | None:
@@ -151,6 +155,8 @@ class PageRun(Run):
 
     @property
     def outcome(self) -> str:
+        if self.withdraws:
+            return f"{self.scores.withdrawn:,} pages of version {self.withdraws} withdrawn"
         origins = {"train": ["trained"], "import": ["imported"]}.get(self.kind)
         counts = [*(origins or ["matched", "mirrored"]), "pending"]
         return ", ".join(f"{getattr(self.scores, name):,} {name}" for name in counts)
@@ -169,8 +175,18 @@ class PageRun(Run):
         if scores.unnamed:
             least = self.admission.min_clients
             details += [f"not named: {scores.unnamed:,} pages seen by fewer than {least} clients"]
+        if scores.bots:
+            details += [
+                f"not learned from: {scores.bots:,} events in sessions too long for a person"
+            ]
+        if self.takes_effect:
+            details += [f"takes effect at {clock.show(self.takes_effect)}, after the revert"]
+        if self.withdraws:
+            details += ["Snapshots built on them are null from now. Pool again, then materialize."]
         state = f"version {self.version}"
-        state = state if scores.added else f"has nothing to add and stays at {state}"
+        state = (
+            state if scores.added or self.withdraws else f"has nothing to add and stays at {state}"
+        )
         state = state if self.decisions is None else f"{state} (a dry run, not committed)"
         return self._summary(f"{self.space} {state}: {self.outcome}", details)
 
@@ -185,8 +201,11 @@ class Snapshot(Run):
     clients: int
     coverage: float  # the share of the window's events whose page has a vector
     replaces: str | None  # the id of the commit whose snapshot this one replaced
-    # On a repeated run, a later version that is now effective at this time. Never stored.
+    # What later commits say about it, never stored: a version that is now effective at its time,
+    # when a revert ended it, and whether its vectors were pruned.
     newer: int | None = Field(default=None, exclude=True)
+    withdrawn_at: datetime | None = Field(default=None, exclude=True)
+    pruned: bool = Field(default=False, exclude=True)
 
     @property
     def as_of(self) -> datetime:
@@ -194,16 +213,21 @@ class Snapshot(Run):
 
     @property
     def outcome(self) -> str:
-        return f"{self.clients:,} clients in {self.pooling}{', replaced' if self.replaces else ''}"
+        state = ", pruned" if self.pruned else ", replaced" if self.replaces else ""
+        return f"{self.clients:,} clients in {self.pooling}{state}"
 
     def figures(self) -> dict[str, Any]:
         return super().figures() | self.model_dump(include={"pooling", "clients", "coverage"})
 
     def __str__(self) -> str:
         headline = f"{self.space} as of {clock.show(self.as_of)}: {self.outcome}"
-        coverage = f"events covered: {self.coverage:.1%}, by version {self.version}"
-        hint = [f"version {self.newer} is now effective then: --replace would pool with it"]
-        return self._summary(headline, [coverage, *(hint if self.newer else [])])
+        details = [f"events covered: {self.coverage:.1%}, by version {self.version}"]
+        if self.newer:
+            details += [f"version {self.newer} is now effective then: --replace would pool with it"]
+        if self.withdrawn_at:
+            when = clock.show(self.withdrawn_at)
+            details += [f"null from the revert at {when}: pool as of that time or later"]
+        return self._summary(headline, details)
 
 
 class Explanation(Record):
@@ -228,6 +252,44 @@ class Explanation(Record):
     input_files: list[str]
 
 
+class Rewrite(Record):
+    """An earlier commit's clients file, which an erasure wrote again with fewer rows."""
+
+    commit: str
+    key: str
+    clients: int  # vectors left
+    removed: int  # rows
+
+
+class Erasure(Record):
+    """A `forget` or a `prune`. It names no client."""
+
+    kind: Literal["forget", "prune"]
+    clients: int = 0  # newly forgotten
+    rewrites: list[Rewrite]  # each is the file `clients.<its place here>` of this commit
+    orphans: list[str]  # files in data/ that belonged to no commit
+    deleted: list[str] = Field(default_factory=list)  # those, and the ones written again
+    # Never stored: whether there was nothing to do, whether this is only a plan, a pyarrow.Table
+    # with a row for each file, and the Feast views that are erased from online.
+    repeated: bool = Field(default=False, exclude=True)
+    dry_run: bool = Field(default=False, exclude=True)
+    files: Any = Field(default=None, exclude=True, repr=False)
+    views: list[str] | None = Field(default=None, exclude=True)
+
+    def __str__(self) -> str:
+        rows, files = sum(each.removed for each in self.rewrites), len(self.rewrites)
+        lines = [
+            f"{'Would delete' if self.dry_run else 'Deleted'} {rows:,} rows of {files:,} snapshot "
+            f"files, and {len(self.orphans):,} stray files."
+        ]
+        if self.kind == "forget":
+            online = "not reached without --repo; its next materialization erases them"
+            online = online if self.views is None else ", ".join(self.views) or "no view of clients"
+            lines += [f"  newly kept out of snapshots: {self.clients:,} clients"]
+            lines += [f"  online store: {online}"]
+        return "\n".join(lines)
+
+
 class Migration(Record):
     """A step from one store format to the next."""
 
@@ -235,4 +297,4 @@ class Migration(Record):
     step: str
 
 
-Change = Annotated[PageRun | Snapshot | Migration, Field(discriminator="kind")]
+Change = Annotated[PageRun | Snapshot | Erasure | Migration, Field(discriminator="kind")]

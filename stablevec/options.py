@@ -8,25 +8,22 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
 from pydantic.fields import FieldInfo
 
-from stablevec import clock
+from stablevec import clock, limits
 from stablevec.errors import InputError
+from stablevec.presets import SOURCES, STOP_WORDS
 
-MAX_DIM = 4096
 ALL_DATES = "36500d"
-# Function words only: common lists also drop bill, interest, amount, call and system.
-STOP_WORDS = (
-    "a an the this that these those each both any all some such few more most other own same "
-    "i me my myself we us our ours ourselves you your yours yourself yourselves he him his "
-    "himself she her hers herself it its itself they them their theirs themselves who whom which "
-    "what am is are was were be been being do does did doing have has had having can will should "
-    "and but or nor if because as so than then while when where why how no not only too very "
-    "just now here there again once about above after against at before below between by down "
-    "during for from in into of off on out over through to under until up with "
-    "nt im ive ve ll b c d e f g h j k l m n o p q r s t u v w x y z"
-)
 
 
 def flag(option: str) -> str:
@@ -118,6 +115,9 @@ class Cleaning(Options):
 class Reading(Options):
     """How rows become events and sessions. A space remembers what it was trained with."""
 
+    source: Literal["ga4", "snowplow", "segment"] | None = Field(
+        default=None, description="The tool that exported the events: sets the columns and --where."
+    )
     client_column: str | None = Field(
         default="client_id", description="Column with the client's id, or the document's."
     )
@@ -152,6 +152,14 @@ class Reading(Options):
     )
     cleaning: Cleaning | None = None  # only a text space has one
 
+    def updated(self, given: Mapping[str, Any]) -> Self:
+        """A `source` stands for its columns, and its condition holds beside the one given."""
+        preset = SOURCES.get(given.get("source") or "", {})
+        given = {name: value for name, value in given.items() if value is not None}
+        if preset.get("where") and given.get("where"):
+            given["where"] = f"{preset['where']} and ({given['where']})"
+        return super().updated(preset | given)
+
     @classmethod
     def of(cls, given: Mapping[str, Any], text: bool) -> Self:
         """In a text space, the id and the date are looked for but not needed."""
@@ -164,13 +172,31 @@ class Reading(Options):
         return None if when is None else clock.instant(when, self.timezone)
 
 
+class Resources(Options):
+    """Where a run computes. It is not recorded, since no result depends on it."""
+
+    engine: Literal["local", "spark"] | None = Field(
+        default=None, description="Where events are read: here, unless they are a Spark DataFrame."
+    )
+    memory_limit: Annotated[ByteSize, Field(gt=0)] | None = Field(
+        default=None,
+        description="Such as 4GB. By default half the machine's; on Spark, 2GB for each task.",
+    )
+    threads: int | None = Field(default=None, ge=1, le=1024, description="By default one a core.")
+    spark_master: str | None = Field(
+        default=None, description="Spark's master URL, if no session is open yet."
+    )
+
+
 class Training(Options):
     """How a space is trained. Each refresh trains its fresh model the same way."""
 
     trainer: Literal["skipgram", "stems", "lsa", "lsa-autoencoder", "glove", "cbow", "lstm"] = (
         Field(default="skipgram", description="Training method; stems for text.")
     )
-    dim: int = Field(default=40, ge=2, le=MAX_DIM, description="Length of a vector; 300 for text.")
+    dim: int = Field(
+        default=40, ge=2, le=limits.DIM, description="Length of a vector; 300 for text."
+    )
     context: int = Field(
         default=5,
         ge=1,

@@ -19,7 +19,7 @@ def init_repo(folder: Path) -> None:
                 f"{path} exists and is not stablevec's. Name another folder, or add stablevec "
                 "to that repo as docs/feast.md shows."
             )
-    Log(folder.absolute() / "store").create()
+    Log(folder.absolute() / "store").migrate()
     for path, content in contents.items():
         if not path.exists():
             path.write_bytes(content)

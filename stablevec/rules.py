@@ -50,12 +50,19 @@ def same_run(
         until = window.until if timed or not window.undated else None
         return until, window.fingerprint, reading.session_gap, bool(reading.order_column)
 
-    for run, _ in history.entries(PageRun):
+    for run in _repeatable(history):
         if essence(run.window, run.reading) == essence(window, reading) and all(
             getattr(run, name) == value for name, value in settings.items()
         ):
             return run.model_copy(update={"repeated": True})
     return None
+
+
+def _repeatable(history: History) -> list[PageRun]:
+    """A refresh from before a revert would now find other pages missing, so it is run anew."""
+    start = history.reverts[-1].commit.number if history.reverts else 0
+    runs = history.entries(PageRun)
+    return [run for run, commit in runs if run.kind != "refresh" or commit.number > start]
 
 
 def check_new(history: History) -> None:
@@ -68,15 +75,17 @@ def check_new(history: History) -> None:
 
 def vectors_window(history: History, fingerprint: str, until: datetime | None) -> Window:
     """Without events a run takes effect now, or whenever the same vectors did before."""
-    before = [run for run, _ in history.entries(PageRun) if run.vectors == fingerprint]
-    until = until or (before[-1].effective_at if before else clock.now())
+    before = [run for run in _repeatable(history) if run.vectors == fingerprint]
+    until = until or (before[-1].window.until if before else clock.now())
     if until > clock.now():
         raise InputError(f"{clock.show(until)} is in the future.")
     return Window(since=until, until=until)
 
 
 def check_forward(history: History, until: datetime) -> None:
+    """After a revert, a refresh may reuse an earlier window. It then takes effect at its commit."""
     latest = history.latest
+    latest = history.trained if latest.withdraws or latest.takes_effect else latest
     if until < latest.effective_at:
         raise InputError(
             f"Time cannot go backward: version {latest.version} of {history.space} took effect at "
@@ -115,7 +124,7 @@ def check_recipe(
 
 def dates(start: datetime, every: str, end: datetime | None, log: "EventLog") -> list[datetime]:
     """In steps of the local calendar from `start` to `end` itself, else to the events' end."""
-    if log.stamp:
+    if log.undated:
         raise InputError("--every needs dates. Name their column with --time-column.")
     months = re.fullmatch(r"([1-9]\d{0,2})mo", str(every).strip().lower())
     try:

@@ -22,7 +22,10 @@ from stablevec.storage.log import Log
 from stablevec.storage.schemas import to_matrix
 
 if TYPE_CHECKING:
+    from contextlib import AbstractContextManager
+
     from stablevec.evaluation.drift import Drift
+    from stablevec.events.engine import Engine
     from stablevec.pooling.live import Pooler
 
 PathLike = str | os.PathLike[str]
@@ -31,12 +34,13 @@ PathLike = str | os.PathLike[str]
 class Space:
     """Get one from `Store.train` or `Store.space`. Every call sees the latest commits.
 
-    `events` is a file, folder or glob, a list of them, an Arrow table or a DataFrame. `options`
-    are the fields of the models in `stablevec.options`. Asking again for a run that was already
-    made changes nothing and returns that run, with `repeated` set.
+    `events` is a file, folder or glob, a list of them, an Arrow table, or a DataFrame of pandas,
+    Polars or Spark. `options` are the fields of the models in `stablevec.options`; `train`,
+    `refresh` and `pool` all take Resources. Asking again for a run that was already made changes
+    nothing and returns that run, with `repeated` set.
     """
 
-    def __init__(self, store: Path, name: str) -> None:
+    def __init__(self, store: PathLike, name: str) -> None:
         self.name = check_name(name, "space")
         self._log = Log(store)
 
@@ -67,7 +71,8 @@ class Space:
         """
         from stablevec.runs import first  # numba and scipy: only those who compute wait for them
 
-        return first.train(self._log, self.name, events, since, until, text, options)
+        with _engine(events, options) as engine:
+            return first.train(self._log, self.name, events, since, until, text, options, engine)
 
     def import_vectors(
         self,
@@ -88,7 +93,7 @@ class Space:
         from stablevec.runs import first
 
         if path is not None and model is None and words is None:
-            read = partial(read_vectors, Path(path))
+            read = partial(read_vectors, path)
         elif path is None and model is not None and words is not None:
             read, text = partial(embed_words, model, words), True
         else:
@@ -115,14 +120,17 @@ class Space:
 
         if dry_run and every:
             raise InputError("--dry-run shows one refresh, so it takes no --every.")
-        history, given = self._history(), None if vectors is None else Path(vectors)
-        job = Refresh.read(history, events, given, (since, until, every), options)
-        plans = [partial(job.plan, until=end, allow_partial=allow_partial) for end in job.untils]
-        if dry_run:
-            return plans[0](history, dry_run=True).run
-        if not plans:  # a killed replay may have left only this to do
-            self._log.publish()
-        runs = [self._log.commit(self.name, plan) for plan in plans]
+        history = self._history()
+        with _engine(events, options) as engine:
+            job = Refresh.read(history, events, vectors, (since, until, every), options, engine)
+            plans = [
+                partial(job.plan, span=span, allow_partial=allow_partial) for span in job.steps
+            ]
+            if dry_run:
+                return plans[0](history, dry_run=True).run
+            if not plans:  # a killed replay may have left only this to do
+                self._log.publish()
+            runs = [self._log.commit(self.name, plan) for plan in plans]
         return runs if every else runs[0]
 
     def pool(
@@ -143,11 +151,20 @@ class Space:
         """
         from stablevec.runs.pool import pool
 
-        flags = (name, replace, allow_partial)
-        runs = list(
-            pool(self._log, self._history(), events, (start, as_of, every), *flags, options)
+        history, dates, flags = (
+            self._history(),
+            (start, as_of, every),
+            (name, replace, allow_partial),
         )
+        with _engine(events, options) as engine:
+            runs = list(pool(self._log, history, events, dates, *flags, options, engine))
         return runs if every else runs[0]
+
+    def revert(self, version: int) -> PageRun:
+        """Withdraw the pages that a refresh added as `version`, from now on."""
+        from stablevec.runs.revert import plan_revert
+
+        return self._log.commit(self._history().space, partial(plan_revert, version=version))
 
     def pooler(self, pooling: str = "mean", version: int | None = None) -> "Pooler":
         """A function from one client's pages to its vector, by a stored pooling's recipe."""
@@ -201,8 +218,7 @@ class Space:
         """Score `mirrors` (default: all) on the anchors of the refresh with these arguments."""
         from stablevec.evaluation import evaluate
 
-        given = None if vectors is None else Path(vectors)
-        return evaluate.mirrors(self._history(), events, given, (since, until), mirrors, options)
+        return evaluate.mirrors(self._history(), events, vectors, (since, until), mirrors, options)
 
     def evaluate_matcher(self) -> pa.Table:
         """False and missed matches for each pair of thresholds, with one `recommended`."""
@@ -245,7 +261,7 @@ class Space:
         """The pages that the last training or refresh left without a vector, and why."""
         history = self._history()
         columns = ["page", "events", "clients", "reason"]
-        return history.read("pending", history.entries(PageRun)[-1:], columns)
+        return history.read("pending", [history.last_entry], columns)
 
     def clients(self, as_of: When | None = None, pooling: str = "mean") -> pa.Table:
         """The pooling's latest snapshot at or before `as_of` (default: now)."""
@@ -257,8 +273,12 @@ class Space:
                 f'{self.name} has no "{pooling}" snapshot by {clock.show(moment)} '
                 f"(poolings: {', '.join(history.poolings) or 'none'})."
             )
+        run, ended = entries[-1].run, history.withdrawn_at(entries[-1].run)
+        if run.pruned or (ended and ended <= moment):
+            fate = "was pruned" if run.pruned else "is built on reverted pages. Pool as of now"
+            raise InputError(f'The "{pooling}" snapshot as of {clock.show(run.as_of)} {fate}.')
         columns = ["client_id", "as_of", "embedding", "version", "events", "coverage"]
-        return history.read("clients", entries[-1:], columns).slice(0, entries[-1].run.clients)
+        return history.read("clients", entries[-1:], columns).slice(0, run.clients)
 
     def similar(self, page: str, top: int = 10, version: int | None = None) -> pa.Table:
         """The `top` other pages by cosine: page, similarity, version, origin."""
@@ -274,8 +294,8 @@ class Space:
     def explain(self, page: str) -> Explanation:
         """How a page got its vector, or why it is pending."""
         history = self._history()
-        places = [("placements", entry) for entry in history.versions]
-        for table, entry in [*places, ("pending", history.entries(PageRun)[-1])]:
+        places = [("placements", entry) for entry in history.standing()]
+        for table, entry in [*places, ("pending", history.last_entry)]:
             rows = history.read(table, [entry]).drop_columns(["space", "written_at"])
             if (row := pc.index(rows["page"], str(page)).as_py()) >= 0:
                 evidence = rows.slice(row, 1).to_pylist()[0]
@@ -321,6 +341,12 @@ class Space:
         alike = process.extract(page, pages.to_pylist(), scorer=fuzz.ratio, limit=3)
         names = ", ".join(f'"{name}"' for name, _, _ in alike)
         return InputError(f'{self.name} has no page "{page}". The nearest names are {names}.')
+
+
+def _engine(events: Any, options: dict[str, Any]) -> "AbstractContextManager[Engine]":
+    from stablevec.runs.resources import engine_for
+
+    return engine_for(events, options)
 
 
 def _up_to(history: History, version: int | None) -> list[Entry[PageRun]]:

@@ -1,7 +1,8 @@
 """A store: the folder that holds spaces."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,10 @@ from stablevec import clock, rules
 from stablevec.audit.checks import Audit, audit
 from stablevec.clock import When
 from stablevec.errors import InputError
+from stablevec.lineage import Erasure
 from stablevec.space import Space
-from stablevec.storage.history import space_names
+from stablevec.storage.drafts import Draft
+from stablevec.storage.history import History, space_names
 from stablevec.storage.log import Log
 
 if TYPE_CHECKING:
@@ -20,14 +23,15 @@ if TYPE_CHECKING:
 
 
 class Store:
-    """The store at `path`: by default `$STABLEVEC_STORE`, else ./store. Training creates it."""
+    """The store at `path`, a folder or s3://bucket/prefix. Training creates it.
+
+    By default it is `$STABLEVEC_STORE`, else ./store.
+    """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        path = path or os.environ.get("STABLEVEC_STORE") or "store"
-        if "://" in os.fspath(path):
-            raise InputError(f"{path} is a URL. A store is a local or mounted folder.")
-        self.path = Path(path).expanduser().absolute()
-        self._log = Log(self.path)
+        self._log = Log(path or os.environ.get("STABLEVEC_STORE") or "store")
+        root = self._log.layout.root
+        self.path: Any = Path(root) if isinstance(root, os.PathLike) else str(root)
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
@@ -87,9 +91,72 @@ class Store:
         """Run one DuckDB SELECT over the views, as committed by `known_at` (default: now)."""
         from stablevec.audit.sql import run_query
 
-        commits = self._log.existing().read(None if known_at is None else clock.instant(known_at))
-        return run_query(self._log.layout, commits, query, params)
+        moment = None if known_at is None else clock.instant(known_at)
+        return run_query(self._log.layout, self._log.existing().read(), moment, query, params)
 
     def audit(self) -> Audit:
         """Check every file and guarantee again. `ok` tells whether all hold."""
         return audit(self._log.existing())
+
+    def forget(
+        self,
+        clients: str | int | Iterable[str | int] = (),
+        *,
+        file: str | os.PathLike[str] | None = None,
+        repo: str | os.PathLike[str] | None = None,
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Erase `clients`, and those in `file`, from every snapshot, now and later.
+
+        They also leave the online store of `repo`: by default the Feast repo around the store.
+        """
+        from stablevec.events.ids import read_ids
+        from stablevec.runs.erase import plan_forget
+
+        ids, root = read_ids(clients, file), self._log.existing().layout.root
+        if repo is None and (root.parent / "feature_store.yaml").status():
+            repo = root.parent if isinstance(root.parent, os.PathLike) else None
+        if repo is None:
+            return self._erase(partial(plan_forget, ids=ids), dry_run)
+        from stablevec.feast import online
+
+        config, views = online.client_views(Path(repo), root)
+        erasure = self._erase(partial(plan_forget, ids=ids), dry_run)
+        if not dry_run:
+            online.erase(config, views, root, ids)
+        return erasure.model_copy(update={"views": [view.name for view in views]})
+
+    def prune(
+        self,
+        space: str | None = None,
+        *,
+        before: When | None = None,
+        keep: int | None = None,
+        orphan_age: str = "1d",
+        dry_run: bool = False,
+    ) -> Erasure:
+        """Remove the snapshots that are served only `before` a time, but `keep` the newest.
+
+        With neither, it removes only the files that killed runs left over `orphan_age` ago.
+        """
+        from stablevec.runs.erase import plan_prune
+
+        if keep is not None and keep < 1:
+            raise InputError("--keep must be 1 or more: the newest snapshot always stays.")
+        name, age = space and self.space(space).name, clock.span(clock.canonical(orphan_age))
+        moment = None if before is None else clock.instant(before)
+        self._log.existing()
+        return self._erase(
+            partial(plan_prune, space=name, before=moment, keep=keep, age=age), dry_run
+        )
+
+    def migrate(self) -> list[str]:
+        """Bring the store to this release's format, as any write would. Returns the steps taken."""
+        steps = self._log.existing().migrate()
+        self._log.publish()
+        return steps
+
+    def _erase(self, plan: Callable[[History], Draft[Erasure]], dry_run: bool) -> Erasure:
+        if dry_run:
+            return plan(self._log.history("")).run.model_copy(update={"dry_run": True})
+        return self._log.commit("", plan)

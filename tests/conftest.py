@@ -1,9 +1,11 @@
+import http.client
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import time
+import uuid
 from types import SimpleNamespace
 
 import pytest
@@ -62,6 +64,7 @@ def cli(monkeypatch, capsys, tmp_path):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
+        capsys.readouterr()
         monkeypatch.setattr(sys, "argv", ["stablevec", *map(str, arguments)])
         with pytest.raises(SystemExit) as stop:
             main()
@@ -114,3 +117,31 @@ def start_redis(tmp_path_factory):
 @pytest.fixture(scope="session")
 def redis_port(start_redis):
     return start_redis()
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        wait_until(lambda: listens(port))
+        yield f"http://127.0.0.1:{port}"
+        server.kill()
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """The address of a new bucket on loopback. Nothing is left to look up elsewhere."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    settings = {"ENDPOINT_URL": s3_server, "REGION": "us-east-1", "EC2_METADATA_DISABLED": "true"}
+    for name, value in (
+        settings | {"ACCESS_KEY_ID": "DUMMYID", "SECRET_ACCESS_KEY": "dummysecret"}
+    ).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    name, server = uuid.uuid4().hex, http.client.HTTPConnection(s3_server.removeprefix("http://"))
+    server.request("PUT", f"/{name}")
+    assert server.getresponse().status == 200
+    server.close()
+    return f"s3://{name}"

@@ -1,13 +1,16 @@
 """Small logs for the tests."""
 
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from stablevec.events.reader import read_log
-from stablevec.options import Admission, Reading
-from stablevec.training.model import take_census
+from stablevec.events.shards import Shards
+from stablevec.options import Admission, Reading, Training
+from stablevec.training.census import take_census
 
 START = datetime(2024, 1, 1, tzinfo=UTC)
 SECTIONS = ("accounts", "cards", "loans", "funds")
@@ -48,13 +51,13 @@ def app_log(*extra):
     return pa.concat_tables([*parts, *extra]).sort_by("timestamp")
 
 
-def read(source, **options):
+def read(source, /, **options):
     """All of a source's events, as arrays."""
     return read_log(source, Reading().updated(options)).events
 
 
 def census_of(source):
-    return take_census(read(source), "30m", Admission(), 5)
+    return take_census(Shards.one(read(source)), Reading(), Admission(), Training())
 
 
 def sections_log(count, first=0, last=30, sessions=150, seed=0, moved=()):
@@ -85,3 +88,14 @@ def vectors(rows, key="page"):
 
 def contents(folder):
     return {path: path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def holders(folder, client):
+    """The Parquet files under `folder`, finished or not, that name the client."""
+
+    def names(path):
+        with suppress(pa.ArrowInvalid):
+            return pq.ParquetFile(path).read(["client_id"]).to_pydict().get("client_id", [])
+        return [client] * (client.encode() in path.read_bytes() and "clients" in path.name)
+
+    return [path for path in folder.rglob("*.parquet*") if client in names(path)]

@@ -35,7 +35,7 @@ def open_repo(folder, settings=None, objects=None, name=None):
     config = yaml.safe_load((folder / "feature_store.yaml").read_text())
     if name:
         config["registry"]["path"] = f"{name}/registry.db"
-        config["online_store"]["path"] = f"{name}/online.db"
+        config["online_store"] = {"type": "sqlite", "path": f"{name}/online.db"}
     file = folder / f"{name or 'feature_store'}.yaml"
     file.write_text(yaml.safe_dump(config | (settings or {})))
     feast = FeatureStore(str(folder), fs_yaml_file=file)

@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -47,7 +48,7 @@ def test_a_stray_file_fails_only_where_it_would_be_read(grown, store):
 def test_a_manifest_signed_again_breaks_the_chain(grown, store):
     log = Log(store.path)
     forged = log.read()[2].model_copy(update={"libraries": {}, "checksum": "0" * 64})
-    log.layout.manifest(2).write_bytes(forged.signed())
+    Path(log.layout.manifest(2)).write_bytes(forged.signed())
     assert "0000000003.json does not follow" in problems(store)[0][1]
 
 
@@ -57,12 +58,13 @@ def column(name, values):
             return rows
         return rows.set_column(rows.column_names.index(name), name, values(rows))
 
+    def faulty(rows):
+        if callable(rows):
+            return lambda write: rows(lambda parts: write(map(changed, parts)))
+        return changed(rows)
+
     def change(draft):
-        parts = {
-            key: [rows] if isinstance(rows, pa.Table) else rows
-            for key, rows in draft.tables.items()
-        }
-        return replace(draft, tables={key: map(changed, rows) for key, rows in parts.items()})
+        return replace(draft, tables={key: faulty(rows) for key, rows in draft.tables.items()})
 
     return change
 

@@ -11,7 +11,7 @@ import pytest
 from logs import day, table
 
 from stablevec import InputError, clock
-from stablevec.events.reader import read_log, read_window
+from stablevec.events.reader import read_log
 from stablevec.options import Reading
 
 ROWS = [
@@ -157,10 +157,15 @@ def test_null_markers_are_missing_ids_but_real_pages(tmp_path):
     assert read(tmp_path / "a.csv") == [("1", "NULL", day(0))]
 
 
+def window_of(source, since=None, until=None):
+    log = read_log(source, Reading(), since, until)
+    return log.span(since or log.first, until or log.end).window
+
+
 def test_a_copy_of_a_file_is_counted_not_read(tmp_path):
     (tmp_path / "a.csv").write_text(csv_text())
     pq.write_table(table(ROWS), tmp_path / "a (1).parquet")
-    tally = read_window(tmp_path, Reading())[1].window.events
+    tally = window_of(tmp_path).events
     assert (tally.used, tally.copied) == (3, 3)
 
 
@@ -173,17 +178,17 @@ def test_the_window_is_half_open_and_every_row_is_counted():
     tomorrow = clock.now() + timedelta(days=1)
     rows = [("c", "p", day(n)) for n in range(5)] + [("c", "p", tomorrow)]
     rows += [("", "p", day(2)), ("c", None, day(2)), ("c", "p", None), ("c", "p", clock.EPOCH)]
-    log, span = read_window(table(rows), Reading(), day(1), day(3))
+    log = read_log(table(rows), Reading(), day(1), day(3))
     assert log.events.time.tolist() == [clock.micros(day(1)), clock.micros(day(2))]
     counts = {"used": 2, "before": 1, "after": 2, "future": 1, "incomplete": 4}
-    assert span.window.events.model_dump(exclude_defaults=True) == counts
-    window = read_window(table(rows), Reading(), length=timedelta(days=2))[1].window
+    assert log.span(day(1), day(3)).window.events.model_dump(exclude_defaults=True) == counts
+    window = window_of(table(rows), day(3))
     assert (window.until, window.events.used) == (day(4) + clock.TICK, 2)
 
 
 def test_the_fingerprint_follows_the_events_alone(events):
     def fingerprint(rows):
-        return read_window(rows, Reading())[1].window.fingerprint
+        return window_of(rows).fingerprint
 
     assert fingerprint(events.sort_by("page")) == fingerprint(events)
     assert fingerprint(pa.concat_tables([events, events[:1]])) != fingerprint(events)

@@ -103,9 +103,9 @@ def test_a_run_that_ends_earlier_yields_to_one_that_finished_meanwhile(
     snapshot(space, 50, "bc")
     feast, rival, write = open_repo(tmp_path), FeatureStore(str(tmp_path)), sqlite.write
 
-    def write_as_the_rival_records_its_end(config, view, blocks):
+    def write_as_the_rival_records_its_end(store, config, view, blocks):
         rival.registry.apply_materialization(view, rival.project, day(0), day(50))
-        write(config, view, blocks)
+        write(store, config, view, blocks)
 
     monkeypatch.setattr(sqlite, "write", write_as_the_rival_records_its_end)
     feast.materialize(day(0), day(40), [CLIENTS])

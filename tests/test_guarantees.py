@@ -190,6 +190,6 @@ def test_a_store_of_format_1_opens_whole_and_grows(tmp_path, events):
 
 
 def test_a_store_of_a_newer_format_is_refused(space, store):
-    (store.path / "commits" / "0000000002.json").write_text('{"format": 2}')
-    with pytest.raises(StoreError, match=r"format 2.*Upgrade stablevec"):
+    (store.path / "commits" / "0000000003.json").write_text('{"format": 3}')
+    with pytest.raises(StoreError, match=r"format 3.*Upgrade stablevec"):
         store.space("app")

@@ -50,7 +50,7 @@ def test_sessions_and_pair_counts_match_a_plain_version(rows, ranked, context):
     names = np.array(events.pages.to_pylist())
     found = np.split(names[sessions.page], np.flatnonzero(sessions.opens)[1:])
     assert sorted(map(list, found)) == sorted(expected)
-    assert sessions.clients.tolist() == [len({r[0] for r in rows if r[1] == n}) for n in names]
+    assert sessions.visits()[1].tolist() == [len({r[0] for r in rows if r[1] == n}) for n in names]
 
     counts = Counter()
     for session in expected:

@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice, pairwise, product
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,15 +14,26 @@ from stablevec import clock
 from stablevec.errors import StoreError
 from stablevec.lineage import PageRun, Snapshot
 from stablevec.options import Pooling
+from stablevec.places import Place
 from stablevec.progress import progress
-from stablevec.storage import disk, parquet
+from stablevec.storage import forgotten, parquet
+from stablevec.storage.erasures import apply_erasures, erased_files
 from stablevec.storage.history import History, space_names
-from stablevec.storage.layout import EMPTY, Layout
+from stablevec.storage.layout import EMPTY, Layout, table_of
 from stablevec.storage.log import Log
 from stablevec.storage.manifest import Commit, read_manifest
 from stablevec.storage.schemas import ROW_GROUP
 
-CHECKS = ("checksums", "files", "frozen", "finite", "time order", "one recipe", "min clients")
+CHECKS = (
+    "checksums",
+    "files",
+    "frozen",
+    "finite",
+    "time order",
+    "one recipe",
+    "min clients",
+    "forgotten",
+)
 
 
 @dataclass(frozen=True)
@@ -49,7 +59,7 @@ def audit(log: Log) -> Audit:
     layout, result = log.layout, Audit([], [], [])
     # Listed before the log is read, so that a writer's new files are not taken for strays.
     folders = (layout.scratch, layout.root / "tables")
-    listed = {path for folder in folders for path in folder.rglob("*") if not path.is_dir()}
+    listed = {path for folder in folders for path in folder.walk()}
     commits = []
     for number in log.numbers():
         try:
@@ -59,16 +69,19 @@ def audit(log: Log) -> Audit:
     if result.problems:
         return result  # without every manifest, the other checks would only mislead
     result.problems.extend(_check_chain(layout, commits))
+    commits = apply_erasures(commits)
+    lingering = erased_files(layout, commits) & listed
     with progress("Auditing", 2 * len(commits)) as advance:
         for commit in commits:
-            _check_files(layout, commit, result)
+            _check_files(layout, commit, bool(lingering), result)
             advance(1)
-        _check_strays(layout, commits, listed, result)
+        _check_strays(layout, commits, listed, lingering, result)
         for space in space_names(commits):
             history = History(layout, commits, space)
             for check in (_check_versions, _check_names, _check_snapshots):
                 result.problems.extend(dict.fromkeys(check(history)))
             advance(len(history.entries(PageRun)) + len(history.entries(Snapshot)))
+        result.problems.extend(_check_forgotten(History(layout, commits, "")))
     failed = {problem.check for problem in result.problems}
     result.passed.extend(check for check in CHECKS if check not in failed)
     return result
@@ -83,49 +96,54 @@ def _check_chain(layout: Layout, commits: list[Commit]) -> Iterator[Finding]:
             yield Finding("time order", f"{path} was committed before the manifest before it.")
 
 
-def _check_files(layout: Layout, commit: Commit, result: Audit) -> None:
-    for table, file in commit.files.items():
+def _check_files(layout: Layout, commit: Commit, erasing: bool, result: Audit) -> None:
+    """While an erasure is unfinished, a published file may still be the one that it replaces."""
+    for key, file in commit.files.items():
         try:
-            parquet.verify(layout.data(commit.id, table), file)
+            parquet.verify(layout.file(commit, key), file)
         except StoreError as error:
             result.problems.append(Finding("checksums", str(error)))
     links = layout.links(commit)
-    published = links[-1][1].exists()
+    published, moved = links[-1][1].status(), any(file.moved for file in commit.files.values())
     for source, copy in links:
-        if not copy.exists():
+        ours, theirs = source.status(), copy.status()
+        if not theirs:
             findings = result.problems if published else result.notes
             findings.append(Finding("files", f"{copy} is missing. The next write restores it."))
-        elif source.exists() and not _same(source, copy):
-            result.problems.append(Finding("checksums", f"{copy} differs from {source}."))
+        elif ours and ours != theirs and source.sha256() != copy.sha256():
+            findings = result.notes if erasing and moved else result.problems
+            findings.append(Finding("checksums", f"{copy} differs from {source}."))
 
 
-def _same(one: Path, other: Path) -> bool:
-    return one.samefile(other) or disk.sha256(one) == disk.sha256(other)
-
-
-def _check_strays(layout: Layout, commits: list[Commit], listed: set[Path], result: Audit) -> None:
+def _check_strays(
+    layout: Layout, commits: list[Commit], listed: set[Place], lingering: set[Place], result: Audit
+) -> None:
     expected = {path for commit in commits for link in layout.links(commit) for path in link}
-    for path in sorted(listed - expected):
-        if path.parent == layout.scratch:
+    expected |= {layout.file(commit, key) for commit in commits for key in commit.files}
+    for path in sorted(listed - expected, key=str):
+        if path in lingering:
+            result.notes.append(
+                Finding("files", f"{path} is erased, and the next write deletes it.")
+            )
+        elif path.parent == layout.scratch:
             result.notes.append(Finding("files", f"{path} belongs to no commit and is not read."))
         elif not _is_empty_table(path):
             detail = f"{path} belongs to no commit, but Feast and DuckDB would read it."
             result.problems.append(Finding("files", detail))
 
 
-def _load(path: Path, *columns: str) -> Iterator[pa.Table]:
+def _load(path: Place, *columns: str) -> Iterator[pa.Table]:
     """A file's row groups, even if its checksum is off. An unreadable one fails that check."""
-    with suppress(OSError, ValueError, pa.ArrowException), pq.ParquetFile(path) as file:
-        for group in range(file.num_row_groups):
-            rows = file.read_row_group(group, columns)
+    with suppress(OSError, ValueError, pa.ArrowException):
+        for rows in parquet.read_groups(path, columns):
             rows.validate(full=True)
             if rows.num_columns == len(columns):
                 yield rows
 
 
-def _is_empty_table(path: Path) -> bool:
-    with suppress(OSError, pa.ArrowException):
-        return path.name == EMPTY and pq.read_metadata(path).num_rows == 0
+def _is_empty_table(path: Place) -> bool:
+    with suppress(OSError, pa.ArrowException), path.open() as source:
+        return path.name == EMPTY and pq.read_metadata(source).num_rows == 0
     return False
 
 
@@ -139,7 +157,10 @@ def _check_versions(history: History) -> Iterator[Finding]:
         if run.effective_at > commit.committed_at:
             yield Finding("time order", f"{name} takes effect after it was committed.")
         previous = run.effective_at
-        path = history.layout.data(commit.id, "pages")
+        if run.withdraws:
+            added = {page: version for page, version in added.items() if version != run.withdraws}
+            continue
+        path = history.layout.file(commit, "pages")
         for rows in _load(path, "page", "embedding", "version", "effective_at"):
             for page in rows["page"].to_pylist():
                 if page in added:
@@ -167,9 +188,19 @@ def _check_snapshots(history: History) -> Iterator[Finding]:
         then = [each for each in history.effective(run.as_of) if each.commit.number < commit.number]
         if run.version != len(then) or run.as_of > commit.committed_at:
             yield Finding("time order", f"{name} does not use the version effective at that time.")
-        groups = _load(history.layout.data(commit.id, "clients"), "embedding", "version", "as_of")
+        groups = _load(history.layout.file(commit, "clients"), "embedding", "version", "as_of")
         for rows in islice(groups, -(-run.clients // ROW_GROUP)):  # the null rows follow
             yield from _check_rows(name, rows, "as_of", run, history.dim(run.pooling))
+
+
+def _check_forgotten(store: History) -> Iterator[Finding]:
+    with suppress(StoreError):  # the checksums name it
+        listed = forgotten.read(store)
+        files = [(c, key) for c in store.commits for key in c.files if table_of(key) == "clients"]
+        for path in (store.layout.file(*each) for each in files if len(listed.hashes)):
+            groups = _load(path, "client_id")
+            if any(listed.holds(rows["client_id"].combine_chunks()).any() for rows in groups):
+                yield Finding("forgotten", f"{path} holds a client who was forgotten.")
 
 
 def _check_rows(
@@ -182,6 +213,9 @@ def _check_rows(
         yield Finding("finite", f"{name} has a vector that is not {dim} values long.")
     if not every(pc.is_finite(pc.list_flatten(rows["embedding"]))):
         yield Finding("finite", f"{name} has a value that is not finite.")
-    stamps = {time_column: run.window.until, "version": run.version}
+    stamps = {
+        time_column: run.as_of if isinstance(run, Snapshot) else run.effective_at,
+        "version": run.version,
+    }
     if not all(every(pc.equal(rows[column], value)) for column, value in stamps.items()):
         yield Finding("time order", f"{name} has a row stamped with another time or version.")

@@ -30,7 +30,10 @@ def plot_pages(
     figure = Figure((8, 5.5), 130, layout="constrained")
     axes = figure.add_subplot(xticks=[], yticks=[])
     axes.scatter(
-        *places.T, s=[60 if row in chosen else 20 for row in colours], c=[*colours.values()]
+        places[:, 0],
+        places[:, 1],
+        s=[60 if row in chosen else 20 for row in colours],
+        c=[*colours.values()],
     )
     # From the top down, a label that would cover an earlier one moves a line lower.
     cell, taken = np.maximum(np.ptp(places, axis=0), 1e-6) * (0.2, 0.04), list[np.ndarray]()

@@ -3,28 +3,40 @@
 import glob
 import tempfile
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from stablevec.errors import InputError, StoreError
-from stablevec.storage.layout import EMPTY, VIEWS, Layout
+from stablevec.lineage import Run
+from stablevec.places import Place
+from stablevec.storage.layout import EMPTY, VIEWS, Layout, table_of
 from stablevec.storage.manifest import Commit
 from stablevec.storage.schemas import SCHEMAS
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 
-def run_query(layout: Layout, commits: list[Commit], query: str, params: Parameters) -> pa.Table:
+def run_query(
+    layout: Layout, commits: list[Commit], known_at: datetime | None, query: str, params: Parameters
+) -> pa.Table:
     """Run one SELECT over exactly these commits, whether or not they are published yet."""
     with tempfile.TemporaryDirectory() as spill:
-        settings: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": spill}
+        settings: dict[str, Any] = {
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": spill,
+        }
         with duckdb.connect(config=settings) as database:
             database.execute("set TimeZone = 'UTC'; set python_enable_replacements = false")
             database.execute("set enable_progress_bar = false")
+            if files := layout.root.file_system():  # in place of DuckDB's httpfs extension
+                database.register_filesystem(files)
+            if known_at:
+                database.execute(f"set variable known_at = '{known_at.isoformat()}'")
             try:
                 database.execute(_stored_files(layout, commits))
                 database.execute(resources.files(__package__).joinpath(VIEWS).read_text())
@@ -41,11 +53,11 @@ def run_query(layout: Layout, commits: list[Commit], query: str, params: Paramet
 
 def _stored_files(layout: Layout, commits: list[Commit]) -> str:
     """Takes the place of the macro in views.sql, which globs the published folders."""
-    files: dict[str, list[Path]] = {table: [layout.folder(table) / EMPTY] for table in SCHEMAS}
+    files: dict[str, list[Place]] = {table: [layout.folder(table) / EMPTY] for table in SCHEMAS}
     for commit in commits:
         files.setdefault("commits", []).append(layout.manifest(commit.number))
-        for table in commit.files:
-            files[table].append(layout.data(commit.id, table))
+        for key in commit.files if isinstance(commit.change, Run) else ():
+            files[table_of(key)].append(layout.file(commit, key))
     variables = [
         f"set variable {table}_files = [{', '.join(map(_literal, paths))}];"
         for table, paths in files.items()
@@ -54,7 +66,7 @@ def _stored_files(layout: Layout, commits: list[Commit]) -> str:
     return "".join(variables) + macro
 
 
-def _literal(path: Path) -> str:
+def _literal(path: Place) -> str:
     return "'" + glob.escape(str(path)).replace("'", "''") + "'"
 
 

@@ -7,7 +7,7 @@ CREATE MACRO IF NOT EXISTS stored_files(folder, ending) AS
 regexp_replace(coalesce(getvariable('store'), '.'), '[\[*?]', '[\0]', 'g')
     || '/tables/' || folder || '/**/*.' || ending;
 
-CREATE OR REPLACE VIEW commits AS
+CREATE OR REPLACE MACRO manifests() AS TABLE
 SELECT
     number,
     id AS commit_id,
@@ -30,7 +30,10 @@ FROM read_json(
     },
     format = 'unstructured',
     hive_partitioning = false
-)
+);
+
+CREATE OR REPLACE VIEW commits AS
+SELECT * FROM manifests()
 WHERE committed_at <= coalesce(CAST(getvariable('known_at') AS TIMESTAMPTZ), 'infinity');
 
 -- A commit's manifest is published after its tables, so no view shows part of a commit.
@@ -39,6 +42,20 @@ SELECT * EXCLUDE (written_at)
 FROM read_parquet(stored_files(folder, 'parquet'), hive_partitioning = false)
 WHERE commit_id IN (SELECT commit_id FROM commits);
 
+-- Each version that was withdrawn, and by which.
+CREATE OR REPLACE MACRO reverts() AS TABLE
+SELECT space, CAST(change ->> 'withdraws' AS BIGINT) AS withdrawn, version AS revert, until AS ended
+FROM commits WHERE kind = 'revert';
+
+-- What is left of each snapshot that `forget` or `prune` wrote again, whatever known_at says.
+CREATE OR REPLACE MACRO erased() AS TABLE
+SELECT rewrite.commit AS commit_id, min(rewrite.clients) AS clients, bool_or(kind = 'prune') AS pruned
+FROM (
+    SELECT kind, unnest(from_json(change -> 'rewrites', '[{"commit": "TEXT", "clients": "INT8"}]')) AS rewrite
+    FROM manifests()
+)
+GROUP BY ALL;
+
 CREATE OR REPLACE VIEW inputs AS
 SELECT space, commit_id, path, bytes, events, fingerprint FROM stored_rows('inputs');
 
@@ -46,7 +63,7 @@ CREATE OR REPLACE VIEW versions AS
 SELECT
     space,
     version,
-    until AS effective_at,
+    coalesce(CAST(change ->> 'takes_effect' AS TIMESTAMPTZ), until) AS effective_at,
     committed_at,
     kind,
     since,
@@ -57,12 +74,15 @@ SELECT
     ) AS parameters,
     change -> 'scores' AS scores,
     (SELECT list(path ORDER BY path) FROM inputs WHERE commit_id = commits.commit_id) AS input_files,
-    commit_id
+    commit_id,
+    (SELECT min(ended) FROM reverts() r WHERE r.space = commits.space AND withdrawn = version) AS withdrawn_at
 FROM commits
 WHERE json_exists(files, 'pages');
 
 CREATE OR REPLACE VIEW pages AS
-SELECT space, page, embedding, version, origin, effective_at, commit_id FROM stored_rows('pages');
+SELECT space, page, embedding, version, origin, effective_at, commit_id FROM stored_rows('pages') p
+WHERE version IS NOT NULL
+    AND NOT EXISTS (FROM reverts() r WHERE r.space = p.space AND withdrawn = version);
 
 CREATE OR REPLACE VIEW placements AS
 SELECT space, * EXCLUDE (space) FROM stored_rows('placements');
@@ -75,24 +95,28 @@ WHERE commit_id IN (
     WHERE kind IN ('train', 'import', 'refresh') GROUP BY space, version
 );
 
--- Replaced snapshots are left out; `commits` keeps them.
+-- Replaced and pruned snapshots are left out; `commits` keeps them.
 CREATE OR REPLACE VIEW snapshots AS
 SELECT
     space,
     change ->> 'pooling' AS pooling,
     until AS as_of,
     version,
-    CAST(change ->> 'clients' AS BIGINT) AS clients,
+    coalesce(erased.clients, CAST(change ->> 'clients' AS BIGINT)) AS clients,
     CAST(change ->> 'coverage' AS DOUBLE) AS coverage,
     committed_at,
     events,
     json_merge_patch(change -> 'recipe', change -> 'reading') AS parameters,
     (SELECT list(path ORDER BY path) FROM inputs WHERE commit_id = commits.commit_id) AS input_files,
     change ->> 'replaces' AS replaces,
-    commit_id
-FROM commits
+    commit_id,
+    (
+        SELECT min(ended) FROM reverts() r
+        WHERE r.space = commits.space AND withdrawn <= version AND version < revert
+    ) AS withdrawn_at
+FROM commits LEFT JOIN erased() erased USING (commit_id)
 WHERE kind = 'pool'
-QUALIFY number = max(number) OVER (PARTITION BY space, pooling, as_of);
+QUALIFY number = max(number) OVER (PARTITION BY space, pooling, as_of) AND pruned IS NOT TRUE;
 
 -- Rows without a version only tell Feast that a client has left.
 CREATE OR REPLACE VIEW client_embeddings AS

@@ -2,12 +2,13 @@
 
 import gc
 import os
+import re
 import sys
 from importlib.machinery import ModuleSpec
 
 import typer
 
-from stablevec.cli import reading, scoring, setup, writing
+from stablevec.cli import reading, scoring, setup, upkeep, writing
 from stablevec.errors import GateError, StablevecError
 
 app = typer.Typer(
@@ -22,6 +23,7 @@ for command in (
     *(writing.train, writing.import_vectors, writing.refresh, writing.pool),
     *(reading.sql, reading.audit, reading.log, reading.similar, reading.explain),
     *(reading.export, reading.report, reading.plot, scoring.drift),
+    *(upkeep.revert, upkeep.forget, upkeep.prune, upkeep.migrate),
 ):
     app.command(command.__name__.partition("_")[0])(command)
 app.add_typer(scoring.evaluate, name="evaluate")
@@ -40,7 +42,10 @@ class _WithoutPandas:
 
 
 def main() -> None:
-    if "pandas" not in sys.modules and sys.argv[1:2] != ["demo"]:
+    # Feast, transformers and Spark do need it.
+    if "pandas" not in sys.modules and not re.search(
+        "demo|forget|--model|spark", str(sys.argv[1:])
+    ):
         sys.meta_path.insert(0, _WithoutPandas())
     gc.set_threshold(100_000)  # imports make many objects and little garbage
     try:

@@ -3,12 +3,12 @@
 import inspect
 from collections.abc import Callable
 from enum import StrEnum
-from pathlib import Path
 from typing import Annotated, Literal, TypeVar, get_args, get_origin
 
 import typer
 
-from stablevec.options import STOP_WORDS, Options, flag
+from stablevec.options import Options, flag
+from stablevec.presets import STOP_WORDS
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
@@ -26,7 +26,7 @@ VECTOR_FORMATS = "Parquet, CSV, JSON, word2vec, GloVe, or a Spark ML model's fol
 Files = Annotated[list[str], typer.Argument(metavar="FILES", help=EVENT_FORMATS)]
 OptionalFiles = Annotated[list[str] | None, typer.Argument(metavar="FILES", help=EVENT_FORMATS)]
 Vectors = Annotated[
-    Path | None, typer.Option(metavar="FILE", help=f"Mirror from this model. {VECTOR_FORMATS}")
+    str | None, typer.Option(metavar="FILE", help=f"Mirror from this model. {VECTOR_FORMATS}")
 ]
 Every = Annotated[
     str | None,

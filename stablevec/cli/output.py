@@ -13,6 +13,8 @@ from stablevec.cli.arguments import Format
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from stablevec.lineage import PageRun, Snapshot
+
 TABLE_ROWS = 1000
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -25,6 +27,16 @@ def print_table(table: "pa.Table", form: Format) -> None:
     if len(shown) < len(table):
         note = f"The first {len(shown):,} of {len(table):,} rows. --format csv or json gives all."
         print(note, file=sys.stderr)
+
+
+def print_runs(runs: "Sequence[PageRun | Snapshot]", form: Format) -> None:
+    if form is Format.table:
+        print(
+            *[*map(str, runs)] or ["No date lies after the newest version, so nothing changed."],
+            sep="\n",
+        )
+    else:
+        print_records([run.figures() | {"repeated": run.repeated} for run in runs], form)
 
 
 def print_records(records: Sequence[dict[str, Any]], form: Format) -> None:

@@ -1,7 +1,6 @@
 """The commands that commit: train, import, refresh and pool."""
 
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -24,14 +23,13 @@ from stablevec.cli.arguments import (
     with_options,
 )
 from stablevec.errors import GateError
-from stablevec.options import Admission, Cleaning, Placing, Pooling, Reading, Training
+from stablevec.options import Admission, Cleaning, Placing, Pooling, Reading, Resources, Training
 
 if TYPE_CHECKING:
-    from stablevec.lineage import PageRun, Snapshot
     from stablevec.space import Space
 
 
-@with_options(Training, Admission, Reading, Cleaning)
+@with_options(Training, Admission, Reading, Cleaning, Resources)
 def train(
     space: SpaceName,
     files: Files,
@@ -43,7 +41,7 @@ def train(
     **options: Any,
 ) -> None:
     """Train a new space on events or text: its version 1."""
-    _report(
+    output.print_runs(
         [_space(store, space).train(files, since=since, until=until, text=text, **options)], form
     )
 
@@ -51,7 +49,7 @@ def train(
 @with_options(Admission, Reading, Cleaning)
 def import_vectors(
     space: SpaceName,
-    file: Annotated[Path | None, typer.Argument(metavar="FILE", help=VECTOR_FORMATS)] = None,
+    file: Annotated[str | None, typer.Argument(metavar="FILE", help=VECTOR_FORMATS)] = None,
     model: Annotated[
         str | None, typer.Option(metavar="NAME", help="A Hugging Face model, or its folder.")
     ] = None,
@@ -73,10 +71,12 @@ def import_vectors(
     options |= {"model": model, "words": words, "text": text}
     if words in Store(store).spaces():
         options["words"] = Store(store).space(words).pages()["page"].to_pylist()
-    _report([_space(store, space).import_vectors(file, effective_at=effective_at, **options)], form)
+    output.print_runs(
+        [_space(store, space).import_vectors(file, effective_at=effective_at, **options)], form
+    )
 
 
-@with_options(Placing, remembered=(Admission, Reading))
+@with_options(Placing, Resources, remembered=(Admission, Reading))
 def refresh(
     space: SpaceName,
     files: OptionalFiles = None,
@@ -97,7 +97,7 @@ def refresh(
     opened = _space(store, space)
     run = opened.refresh(files or None, allow_partial=allow_partial, dry_run=dry_run, **options)
     if not dry_run or run.repeated:
-        _report(run if every else [run], form)
+        output.print_runs(run if every else [run], form)
         return
     brief = ["page", "origin", "reason", "events", "confidence", "sources"]
     output.print_table(run.decisions.select(brief) if form is Format.table else run.decisions, form)
@@ -106,7 +106,7 @@ def refresh(
         raise GateError(run.gate_failure)
 
 
-@with_options(Pooling, remembered=(Reading,))
+@with_options(Pooling, Resources, remembered=(Reading,))
 def pool(
     space: SpaceName,
     files: Files,
@@ -135,17 +135,10 @@ def pool(
     """Pool each client's pages into a snapshot."""
     options |= {"as_of": as_of, "every": every, "start": start, "name": name, "replace": replace}
     run = _space(store, space).pool(files, allow_partial=allow_partial, **options)
-    _report(run if every else [run], form)
+    output.print_runs(run if every else [run], form)
 
 
 def _space(store: str, name: str) -> "Space":
     from stablevec import Space, Store
 
     return Space(Store(store).path, name)
-
-
-def _report(runs: "list[PageRun] | list[Snapshot]", form: Format) -> None:
-    if form is Format.table:
-        print(*runs or ["No date lies after the newest version, so nothing changed."], sep="\n")
-    else:
-        output.print_records([run.figures() | {"repeated": run.repeated} for run in runs], form)

@@ -19,15 +19,18 @@ BLOCK_WORK = 1 << 18
 
 
 def stream(
-    work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    threads: int | None = None,
+    ahead: int = 2,
 ) -> Iterator[Result]:
-    """Map `work` over `items` in order, a few ahead; by default on as many threads as Arrow."""
+    """Map `work` over `items` in order, `ahead` a thread; by default on as many as Arrow has."""
     threads = threads or pa.cpu_count()
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Result]] = deque()
         for item in items:
             running.append(pool.submit(work, item))
-            if len(running) > 2 * threads:
+            if len(running) > ahead * threads:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

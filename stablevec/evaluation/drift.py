@@ -54,27 +54,23 @@ def measure_drift(
 ) -> Drift:
     """`baseline` has the page, events, clients and profile from when each page was placed."""
     sessions = make_sessions(events, gap)
-    row = positions(events.pages, frozen.pages)
-    known = np.flatnonzero(row >= 0)
+    (visits, clients), row = sessions.visits(), positions(events.pages, frozen.pages)
+    known = np.flatnonzero((row >= 0) & (visits > 0))
     total, admission = len(events.time), last.admission
     # A page just over the threshold now may have been just under it then, by chance alone.
-    overdue = (
-        sessions.events * (last.window.events.used or total) / total >= 3 * admission.min_count
-    )
-    placeable = (sessions.events >= admission.min_count) & (
-        sessions.clients >= admission.min_clients
-    )
-    new_share = sessions.events[(row < 0) & placeable & overdue].sum() / total
+    overdue = visits * (last.window.events.used or total) / total >= 3 * admission.min_count
+    placeable = (visits >= admission.min_count) & (clients >= admission.min_clients)
+    new_share = visits[(row < 0) & placeable & overdue].sum() / total
 
     then = positions(events.pages.take(known), baseline["page"])
-    testable = np.flatnonzero((then >= 0) & (sessions.clients[known] >= LEAST_CLIENTS))
+    testable = np.flatnonzero((then >= 0) & (clients[known] >= LEAST_CLIENTS))
     shift, p_value = np.zeros((2, len(testable)))
     if len(testable) > 1:
         group = np.repeat(hash_names(events.clients) // 2 % GROUPS, np.diff(sessions.offsets))
         vectors, context = frozen.embeddings[row[known]], last.training.context
         sums, weights = _company_by_group(sessions, group, known, vectors, context, testable)
         before = baseline.take(then[testable])
-        now = (counts[known[testable]] for counts in (sessions.events, sessions.clients))
+        now = (counts[known[testable]] for counts in (visits, clients))
         ratios = [
             n / before[name].to_numpy() for name, n in zip(("events", "clients"), now, strict=True)
         ]
@@ -83,8 +79,8 @@ def measure_drift(
     flagged = np.flatnonzero((shift > LEAST_SHIFT) & (p_value * len(testable) < FALSE_ALARMS))
     flagged = flagged[np.argsort(-shift[flagged], kind="stable")]
     pages = known[testable[flagged]]
-    changed = {"page": events.pages.take(pages), "events": sessions.events[pages]}
-    changed_share = sessions.events[pages].sum() / total
+    changed = {"page": events.pages.take(pages), "events": visits[pages]}
+    changed_share = visits[pages].sum() / total
     lesser: Literal["fine", "refresh"] = "refresh" if new_share > REFRESH_ABOVE else "fine"
     lost = changed_share > NEW_SPACE_ABOVE or len(known) < min(MIN_ANCHORS, len(frozen.pages))
     return Drift(
@@ -95,7 +91,7 @@ def measure_drift(
         changed_share=float(changed_share),
         new_share=float(new_share),
         coverage_then=last.coverage,
-        coverage_now=float(sessions.events[known].sum() / total),
+        coverage_now=float(visits[known].sum() / total),
     )
 
 

@@ -1,9 +1,9 @@
 """Gathers what each evaluation needs from a space and its events."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from stablevec.clock import When
 from stablevec.errors import InputError
 from stablevec.evaluation.drift import Drift, measure_drift
 from stablevec.events.reader import read_log
-from stablevec.lineage import PageRun
+from stablevec.events.shards import Shards
 from stablevec.options import Placing, Reading, refuse_unknown
 from stablevec.placement.mirror import MIN_ANCHORS, MIRRORS, mirror_pages
 from stablevec.placement.place import mirror_task
@@ -24,13 +24,14 @@ from stablevec.runs import pool
 from stablevec.runs.page_tables import frozen_space
 from stablevec.runs.refresh import Refresh
 from stablevec.storage.history import History
-from stablevec.training.model import Model, take_census
+from stablevec.training.census import take_census
+from stablevec.training.model import Model
 
 
 def mirrors(
     history: History,
     source: Any,
-    vectors: Path | None,
+    vectors: str | os.PathLike[str] | None,
     dates: tuple[When | None, When | None],
     names: Sequence[str],
     options: Mapping[str, Any],
@@ -38,7 +39,7 @@ def mirrors(
     from stablevec.evaluation.mirrors import compare_mirrors
 
     refresh = Refresh.read(history, source, vectors, (*dates, None), options)
-    model = refresh.fresh_model(history, refresh.span(history, refresh.untils[0]))
+    model = refresh.fresh_model(history, refresh.steps[0])
     return compare_mirrors(model, frozen_space(history), refresh.placing, names or [*MIRRORS])
 
 
@@ -52,7 +53,10 @@ def drift(
     refuse_unknown(options, Reading)
     reading = history.trained.reading.updated({**options, "dwell_column": ""})
     start, end = reading.instant(since), reading.instant(until)
-    log, effective_at = read_log(source, reading, start, end), history.latest.effective_at
+    log, effective_at = (
+        read_log(source, reading, start, end),
+        history.standing()[-1].run.window.until,
+    )
     end = end or log.end
     # The events that the space has already learned from would only dilute a change.
     start = start or (effective_at if end - effective_at > rules.SLACK else log.first)
@@ -61,15 +65,15 @@ def drift(
     profiles = history.read("profiles", history.versions, ["page", "profile"])
     rows = pc.index_in(profiles["page"], counts["page"])
     baseline = counts.take(rows).append_column("profile", profiles["profile"])
-    frozen, last = frozen_space(history), history.entries(PageRun)[-1].run
-    events, gap = log.within(window), reading.session_gap
+    frozen, last = frozen_space(history), history.last_run
+    events, gap = log.events.within(*map(clock.micros, (start, end))), reading.session_gap
     with threadpool_limits(1):
         found = measure_drift(events, window, gap, frozen, baseline, last)
         if found.tested or found.verdict == "train a new space":
             return found
         # Imported pages have no profile, but the gate can still tell if the space fits the log.
         fresh = Model(
-            take_census(events, gap, last.admission, last.training.context), last.training
+            take_census(Shards.one(events), reading, last.admission, last.training), last.training
         )
         task = mirror_task(fresh, frozen, np.empty(0, np.int64), Placing())
         if len(task.anchors) < MIN_ANCHORS:
@@ -123,11 +127,8 @@ def downstream(
 
     settings = [setting("then" if frozen_at else history.space, fitted_at, fitted_at)]
     if frozen_at:
-        events, admission = (
-            log.within(log.span(retraining, as_of).window),
-            history.trained.admission,
-        )
-        census = take_census(events, reading.session_gap, admission, training.context)
+        shards = Shards.one(log.events.within(*map(clock.micros, (retraining, as_of))))
+        census = take_census(shards, reading, history.trained.admission, training)
         with threadpool_limits(1):
             fresh = Model(census, training).vectors[0]
         settings += [setting("stale", as_of, frozen_at), setting("refreshed", as_of, as_of)]

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from stablevec.compute import parallel
 from stablevec.events.documents import split_words
-from stablevec.events.hashing import hash_names, survey
+from stablevec.events.hashing import hash_names
 from stablevec.events.keys import encode_keys, filled
 from stablevec.events.sources import Chunk, blamed_on
 from stablevec.events.times import parse_times
@@ -19,6 +19,7 @@ from stablevec.options import Reading
 # The columns that may be absent, and what stands in where only some sources have one.
 ABSENT = {"session": np.empty(0, np.uint64), "order": np.empty(0, np.int64), "dwell": np.empty(0)}
 UNKNOWN = {"session": 0, "order": 0, "dwell": -1}
+ROWS = ("client", "page", "time", *ABSENT)
 
 
 @dataclass(frozen=True)
@@ -35,18 +36,20 @@ class Batch:
     dwell: np.ndarray  # float64 seconds, -1 for an event without any
 
     def where(self, keep: np.ndarray) -> Self:
+        """The pages keep their numbers, so some may be left without events."""
         if keep.all():
             return self
-        rows = {name: getattr(self, name) for name in ("time", *ABSENT)}
+        rows = {name: getattr(self, name) for name in ROWS}
         rows = {name: values[keep] if len(values) else values for name, values in rows.items()}
-        clients, client = _used(self.clients, self.client[keep])
-        pages, page = _used(self.pages, self.page[keep])
-        return replace(self, clients=clients, client=client, pages=pages, page=page, **rows)
+        clients, rows["client"] = _used(self.clients, rows["client"])
+        return replace(self, clients=clients, **rows)
 
-    def fingerprint(self) -> int:
-        hashes = hash_names(self.clients), hash_names(self.pages)
-        columns = (self.client, self.page, self.session, self.dwell, self.time)
-        return int(survey(0, 2**62, 0, *hashes, *map(np.array, columns))[2])
+    def within(self, start: int, stop: int) -> Self:
+        return self.where((self.time >= start) & (self.time < stop))
+
+
+_NO_NAMES, _NO_CODES = pa.array([], pa.string()), np.empty(0, np.int32)
+NOTHING = Batch(_NO_NAMES, _NO_NAMES, _NO_CODES, _NO_CODES, np.empty(0, np.int64), **ABSENT)
 
 
 def decode(
@@ -71,7 +74,7 @@ def decode(
         with blamed_on(chunk.where("text")):
             texts = column["text"].cast(pa.string())
             pages, page, lengths = split_words(texts, reading.cleaning)
-        none = pa.array([], pa.string()), np.full(len(texts), -1, np.int32)
+        none = _NO_NAMES, np.full(len(texts), -1, np.int32)
         clients, client = keys("client") if "client" in column else none
         if "client" not in column or reading.client_column is None:
             clients, client = _numbered(clients, client, label, chunk.first)
@@ -110,7 +113,9 @@ def _numbered(
     return pa.concat_arrays([names, pc.binary_join_element_wise(label, numbers, "")]), codes
 
 
-def merge(batches: list[Batch]) -> Batch:
+def merge(batches: list[Batch], pages: pa.StringArray | None = None) -> Batch:
+    """With `pages`, the batches' events are numbered by those already."""
+
     def keys(names: list[pa.Array], codes: list[np.ndarray]) -> tuple[pa.Array, np.ndarray]:
         unified = pa.chunked_array(names).dictionary_encode().combine_chunks()
         maps = np.split(unified.indices.to_numpy(), np.cumsum([len(each) for each in names[:-1]]))
@@ -121,21 +126,25 @@ def merge(batches: list[Batch]) -> Batch:
 
     def rows(name: str) -> np.ndarray:
         parts = [getattr(batch, name) for batch in batches]
-        if any(map(len, parts)):
+        if name in UNKNOWN and any(map(len, parts)):
             sized = zip(parts, np.diff(ends, prepend=0), strict=True)
             parts = [p if len(p) else np.full(size, UNKNOWN[name], p.dtype) for p, size in sized]
         return np.concatenate(parts)
 
+    batches = [batch for batch in batches if len(batch.time)] or [NOTHING]
     ends = np.cumsum([len(batch.time) for batch in batches])
-    # One thread can do the rest, and start numba, in the time that another takes for the clients.
-    (clients, client), _, (pages, page), rest = parallel.together(
+    # One thread can do the rest in the time that another takes for the clients.
+    (clients, client), (names, page), rest = parallel.together(
         lambda: keys([batch.clients for batch in batches], [batch.client for batch in batches]),
-        lambda: hash_names(batches[0].pages[:1]),
-        lambda: keys([batch.pages for batch in batches], [batch.page for batch in batches]),
+        lambda: (
+            (pages, rows("page"))
+            if pages
+            else keys([b.pages for b in batches], [b.page for b in batches])
+        ),
         lambda: {name: rows(name) for name in ("time", *ABSENT)},
         work=ends[-1],
     )
-    return Batch(clients, pages, client, page, **rest)
+    return Batch(clients, names, client, page, **rest)
 
 
 def _numbers(column: pa.Array, kind: pa.DataType, missing: int, where: str) -> np.ndarray:

@@ -1,14 +1,14 @@
-"""Finding and opening the files that paths, folders and globs name."""
+"""Finding and opening the files that paths, folders, globs and s3:// addresses name."""
 
-import glob
 import io
 import os
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
+from pathlib import PurePosixPath
 
 import pyarrow as pa
 
 from stablevec.errors import InputError
+from stablevec.places import Place, Status, locate
 
 FORMATS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
@@ -19,53 +19,57 @@ COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 UNREADABLE = (".7z", ".avro", ".lz4", ".orc", ".snappy", ".tar", ".xls", ".xlsx", ".xz", ".zip")
 
 
-def plain_ending(path: Path) -> str:
-    return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
+def _ending(name: str) -> str:
+    return PurePosixPath(name).suffix.lower()
 
 
-def format_of(path: Path) -> str | None:
+def plain_ending(path: Place) -> str:
+    ending = _ending(path.name)
+    return _ending(path.name[: -len(ending)]) if ending in COMPRESSIONS else ending
+
+
+def format_of(path: Place) -> str | None:
     return FORMATS.get(plain_ending(path))
 
 
-def open_bytes(path: Path) -> pa.NativeFile:
-    return pa.input_stream(path, compression=COMPRESSIONS.get(path.suffix.lower()))
+def open_bytes(path: Place) -> pa.NativeFile:
+    return pa.input_stream(path.open(), COMPRESSIONS.get(_ending(path.name)), 1 << 22)
 
 
-def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
+def open_text(path: Place, encoding: str) -> io.TextIOWrapper:
     return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if encoding == "utf-8" else encoding)
 
 
-def find_files(patterns: Iterable[str | os.PathLike[str]]) -> list[Path]:
-    """Absolute paths in name order, each file once."""
-    found = sorted(path.absolute() for pattern in patterns for path in _expand(os.fspath(pattern)))
+def find_files(patterns: Iterable[str | os.PathLike[str]]) -> dict[Place, int]:
+    """The size of each file, in name order, and once however often it is named."""
+    found = [item for pattern in patterns for item in _expand(pattern).items()]
     if not found:
         raise InputError("No event files were given.")
-    return list({path.resolve(): path for path in found}.values())
+    found.sort(key=lambda item: item[0].path.split("/"))
+    distinct = {os.path.realpath(file.path): (file, status.size) for file, status in found}
+    return dict(distinct.values())
 
 
-def _expand(pattern: str) -> list[Path]:
-    literal = Path(pattern).expanduser()
-    # A name that exists is never a glob, even with brackets in it.
-    names = [literal] if literal.exists() else glob.glob(str(literal), recursive=True)  # noqa: PTH207
-    if not pattern or not names:
+def _expand(pattern: str | os.PathLike[str]) -> dict[Place, Status]:
+    literal = locate(pattern)
+    if not pattern or not (matches := literal.matches()):
         raise InputError(f"No file matches {pattern}.")
+    files: dict[Place, Status] = {}
+    for match in matches:
+        files |= {match: status} if (status := match.status()) else match.walk()
     # Writers keep unfinished work under names that start with . or _.
-    matches = [
-        path
-        for path in map(Path, names)
-        if not any(part.startswith("_") for part in {*path.parts} - {*literal.parts})
-    ]
-    files = [file for path in matches for file in (_inside(path) if path.is_dir() else [path])]
+    named = {*literal.path.split("/")}
+    stores = tuple(f"{file.parent}/" for file in files if file.name == "views.sql")
+    files = {
+        file: status
+        for file, status in files.items()
+        if not any(part.startswith((".", "_")) for part in {*file.path.split("/")} - named)
+        and not file.path.startswith(stores)
+    }
     endings = f"Endings read: {', '.join(FORMATS)}, then {', '.join(COMPRESSIONS)} or none."
     for file in files:
-        if file.suffix.lower() in UNREADABLE:
+        if _ending(file.name) in UNREADABLE:
             raise InputError(f"{file} cannot be read, and may hold events. {endings}")
-    if not (files := list(filter(format_of, files))):
+    if not (files := {file: status for file, status in files.items() if format_of(file)}):
         raise InputError(f"{pattern} names no event file. {endings}")
     return files
-
-
-def _inside(folder: Path) -> Iterator[Path]:
-    for path in folder.iterdir():
-        if not path.name.startswith((".", "_")) and not (path / "views.sql").exists():  # a store
-            yield from _inside(path) if path.is_dir() else [path]

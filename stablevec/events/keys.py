@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stablevec import limits
 from stablevec.errors import InputError
 
 
@@ -20,6 +21,12 @@ def positions(keys: pa.Array, among: pa.Array) -> np.ndarray:
 
 def without(keys: pa.Array, others: pa.Array) -> pa.Array:
     return keys.filter(pc.invert(pc.is_in(keys, others))) if len(keys) else keys
+
+
+def check_length(names: pa.StringArray, where: str) -> None:
+    longest = pc.max(pc.binary_length(names)).as_py() or 0
+    remedy = "Shorten it with an SQL expression, or leave it out with --where."
+    limits.check(longest, limits.KEY_BYTES, f"{where} bytes of a key", remedy)
 
 
 def encode_keys(column: pa.Array, where: str) -> tuple[pa.StringArray, np.ndarray]:
@@ -42,6 +49,7 @@ def encode_keys(column: pa.Array, where: str) -> tuple[pa.StringArray, np.ndarra
         names = pa.array(values.astype(np.int64), mask=missing)
     names = names.cast(pa.string()).fill_null("")
     names.validate(full=True)
+    check_length(names, where)
     codes = filled(encoded.indices.cast(pa.int32()), -1)
     if (empty := pc.equal(names, "").to_numpy(zero_copy_only=False)).any():
         codes = np.where(empty[codes], np.int32(-1), codes)

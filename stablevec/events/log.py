@@ -1,29 +1,25 @@
-"""Events held as arrays, and the account of any window of them."""
+"""The events that a run has read, and the account of any window of them."""
 
 from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from operator import attrgetter
 
 import numpy as np
 import pyarrow as pa
 
 from stablevec import clock
-from stablevec.compute import parallel
+from stablevec.compute.parts import Parts
 from stablevec.errors import InputError
-from stablevec.events.batch import Batch
-from stablevec.events.hashing import hash_names, survey
+from stablevec.events.batch import Batch, merge
+from stablevec.events.engine import Engine
+from stablevec.events.pieces import Piece, Summary, Survey
+from stablevec.events.shards import Shards
 from stablevec.lineage import Tally, Window
 from stablevec.options import Reading
 
 LULL = 31 * clock.DAY  # the longest silence that is taken for a holiday, not for missing files
-
-
-class Source(NamedTuple):
-    path: str
-    bytes: int
-    events: int  # that the log holds of it, which follow those of the source before
 
 
 @dataclass(frozen=True)
@@ -37,14 +33,15 @@ class Span:
 
 @dataclass(frozen=True)
 class EventLog:
-    """The events that were kept in reading, in the order of their files."""
+    """Ask for all `spans` first: making the `shards` uses the pieces up."""
 
-    events: Batch
+    engine: Engine
+    pieces: Parts[Piece]  # in the order of their files
+    summaries: list[Summary]  # one for each
     reading: Reading  # as applied: optional columns and the date order are settled
-    sources: list[Source]
+    sizes: dict[str, int]  # in bytes, by source
     left_out: Counter[str]
     edges: list[int]  # the first and last times of what was kept, and of what was left out
-    stamp: int  # the time that undated text was given, else 0
 
     @property
     def first(self) -> datetime:
@@ -55,36 +52,59 @@ class EventLog:
         """Just after the last event that is not in the future."""
         return clock.from_micros(max(self.edges) + 1)
 
-    def within(self, window: Window) -> Batch:
-        if window.events.used == len(self.events.time):
-            return self.events
-        start, stop = clock.micros(window.since), clock.micros(window.until)
-        return self.events.where((self.events.time >= start) & (self.events.time < stop))
+    @property
+    def undated(self) -> bool:
+        return not any("time" in each.roles for each in self.summaries)
+
+    @cached_property
+    def events(self) -> Batch:
+        """All of them, in memory."""
+        return merge([piece.events for piece in self.pieces])
+
+    @cached_property
+    def shards(self) -> Shards:
+        count, size = self.engine.shards(sum(each.events for each in self.summaries))
+        batches = self.pieces.map(attrgetter("events"))
+        shards = (
+            Shards.of(batches, self.summaries, count, size)
+            if count > 1
+            else Shards.one(merge([*batches]))
+        )
+        self.pieces.release()
+        return shards
+
+    def within(self, window: Window) -> Shards:
+        if window.events.used == sum(each.events for each in self.summaries):
+            return self.shards
+        return self.shards.within(clock.micros(window.since), clock.micros(window.until))
 
     def span(self, since: datetime, until: datetime) -> Span:
-        events, bounds = self.events, (clock.micros(since), clock.micros(until))
+        return self.spans([(since, until)])[0]
 
-        def part(rows: slice) -> tuple[np.ndarray, np.ndarray, np.uint64]:
-            columns = (events.client, events.page, events.session, events.dwell, events.time)
-            return survey(*bounds, self.stamp, *self._hashes, *(column[rows] for column in columns))
+    def spans(self, windows: list[tuple[datetime, datetime]]) -> list[Span]:
+        bounds = [(clock.micros(since), clock.micros(until)) for since, until in windows]
+        table: list = [[each.survey(*window) for window in bounds] for each in self.summaries]
+        if not all(map(all, table)):
+            table = list(self.pieces.map(partial(Piece.survey, windows=bounds)))
+        return [
+            self._span(since, until, surveys)
+            for (since, until), *surveys in zip(windows, *table, strict=True)
+        ]
 
-        ends = np.cumsum([0, *(source.events for source in self.sources)])
-        cuts = np.union1d(ends, np.arange(0, ends[-1], 1 << 20))
-        surveys = list(parallel.stream(part, map(slice, cuts[:-1], cuts[1:])))
-        counts, edges = (np.array([each[at] for each in surveys]) for at in (0, 1))
-        prints = np.array([each[2] for each in surveys], np.uint64)
+    def _span(self, since: datetime, until: datetime, surveys: list[Survey]) -> Span:
+        counts, edges = np.array([s.counts for s in surveys]), np.array([s.edges for s in surveys])
         before, used, after = counts.sum(0)
         if not used:
             raise empty_window(since, until, self.edges)
-
-        source = np.searchsorted(ends, cuts[:-1], "right") - 1
-        totals = np.zeros((len(self.sources), 2), np.uint64)
-        np.add.at(totals, source, np.column_stack([counts[:, 1].astype(np.uint64), prints]))
+        events, prints = dict.fromkeys(self.sizes, 0), dict.fromkeys(self.sizes, 0)
+        for summary, survey in zip(self.summaries, surveys, strict=True):
+            events[summary.source] += int(survey.counts[1])
+            prints[summary.source] += survey.fingerprint
         inputs = {
-            "path": [each.path for each in self.sources],
-            "bytes": [each.bytes for each in self.sources],
-            "events": totals[:, 0].astype(np.int64),
-            "fingerprint": [f"{each:016x}" for each in totals[:, 1].tolist()],
+            "path": [*self.sizes],
+            "bytes": [*self.sizes.values()],
+            "events": [*events.values()],
+            "fingerprint": [f"{each % 2**64:016x}" for each in prints.values()],
         }
         inside = edges[counts[:, 1] > 0, 1]
         near = np.append(self.edges, edges[counts > 0])
@@ -94,16 +114,12 @@ class EventLog:
             until=until,
             first_event=clock.from_micros(inside.min()),
             events=Tally(**(self.left_out + Counter(before=before, used=used, after=after))),
-            fingerprint=f"{prints.sum():016x}",
+            fingerprint=f"{sum(prints.values()) % 2**64:016x}",
             text=bool(self.reading.cleaning),
-            undated=bool(self.stamp),
+            undated=self.undated,
         )
         extent = clock.from_micros(near.min()), clock.from_micros(near.max())
         return Span(window, pa.table(inputs), extent)
-
-    @cached_property
-    def _hashes(self) -> tuple[np.ndarray, np.ndarray]:
-        return hash_names(self.events.clients), hash_names(self.events.pages)
 
 
 def empty_window(since: datetime | None, until: datetime | None, edges: list[int]) -> InputError:

@@ -19,8 +19,20 @@ class Sessions:
     rows: np.ndarray  # each event's place in the log
     page: np.ndarray  # int32 page of each event
     opens: np.ndarray  # bool, whether the event is its session's first
-    events: np.ndarray  # events of each page
-    clients: np.ndarray  # distinct clients of each page
+    pages: int  # how many there are to number
+
+    def visits(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each page's events, and its distinct clients."""
+        return _count_visits(self.offsets, self.page, self.pages)
+
+    def lengths(self) -> np.ndarray:
+        return np.diff(np.flatnonzero(self.opens), append=len(self.opens))
+
+    def up_to(self, length: int) -> Self:
+        """For counting: without the sessions that are longer."""
+        keep = np.repeat(self.lengths() <= length, self.lengths())
+        offsets = np.append(0, np.cumsum(keep))[self.offsets]
+        return replace(self.of_clients(keep), offsets=offsets)
 
     def of_clients(self, keep: np.ndarray) -> Self:
         """For counting pairs: the events that `keep` marks, which must be whole clients'."""
@@ -28,7 +40,7 @@ class Sessions:
 
     def sequences(self, vocabulary: np.ndarray) -> list[np.ndarray]:
         """Each session with two or more pages of the `vocabulary`, as their places in it."""
-        number = np.full(len(self.events), -1, np.int32)
+        number = np.full(self.pages, -1, np.int32)
         number[vocabulary] = np.arange(len(vocabulary))
         tokens = number[self.page]
         starts = np.flatnonzero(np.diff(np.cumsum(self.opens)[tokens >= 0])) + 1
@@ -44,7 +56,7 @@ def make_sessions(events: Batch, session_gap: str) -> Sessions:
         lambda start, stop: _arrange(offsets[start : stop + 1], rows, *columns, gap, page, opens),
         offsets,
     )
-    return Sessions(offsets, rows, page, opens, *_count_visits(offsets, page, len(events.pages)))
+    return Sessions(offsets, rows, page, opens, len(events.pages))
 
 
 @kernel
@@ -60,6 +72,15 @@ def group_rows(keys: np.ndarray, groups: int) -> tuple[np.ndarray, np.ndarray]:
         rows[offsets[key + 1]] = row
         offsets[key + 1] += 1
     return offsets[:-1], rows
+
+
+@kernel
+def take(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """As numpy's, without its copy of `rows`. An absent column stays absent."""
+    taken = np.empty(len(rows) if len(column) else 0, column.dtype)
+    for at in range(len(taken)):
+        taken[at] = column[rows[at]]
+    return taken
 
 
 @kernel

@@ -7,21 +7,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from stablevec.errors import InputError
-from stablevec.events import text
+from stablevec.events import parquet, text
 from stablevec.events.columns import Columns, Selection
 from stablevec.events.files import find_files, format_of, plain_ending
+from stablevec.places import Place
 
 IN_MEMORY = "The table"
 CHUNK_ROWS = 1 << 20
-DOCUMENT_ROWS = 1 << 14  # a document is a hundred events or so
 
 
 @dataclass(frozen=True)
@@ -33,6 +31,7 @@ class Chunk:
     load: Callable[[], pa.Table]
     size: int = 0  # about how many of the source's bytes, for the progress bar
     first: int = 0  # how many rows of the source come before
+    extent: tuple[int, pa.Array] | None = None  # its rows, and their first and last time, if known
 
     def read(self) -> tuple[dict[str, pa.Array], int]:
         """The column of each role, and how many rows `--where` left out."""
@@ -51,20 +50,36 @@ class Chunk:
         return f'{self.source}, column "{self.selection.roles[role]}",'
 
 
+def files_of(events: Any) -> dict[Place, int] | None:
+    """The size of each file that `events` names; None if it is a table."""
+    if isinstance(events, str | os.PathLike):
+        return find_files([events])
+    if not isinstance(events, list | tuple | set) or hasattr(events, "schema"):
+        return None
+    if not all(isinstance(path, str | os.PathLike) for path in events):
+        raise InputError("A list of events must hold paths. Concatenate tables first.")
+    return find_files(events)
+
+
+def rereadable(events: Any) -> Any:
+    """The same events, even if they come as an iterator of paths or a stream of Arrow batches."""
+    if isinstance(events, pa.RecordBatchReader):
+        return events.read_all()
+    return list(events) if isinstance(events, Iterator) else events
+
+
 def open_source(events: Any, wanted: Columns) -> tuple[dict[str, int], Iterator[Chunk]]:
     """The size in bytes of each source, and all their chunks in order."""
-    if isinstance(events, str | os.PathLike):
-        events = [events]
-    if isinstance(events, list | tuple | set | Iterator) and not hasattr(events, "schema"):
-        paths = list(events)
-        if not all(isinstance(path, str | os.PathLike) for path in paths):
-            raise InputError("A list of events must hold paths. Concatenate tables first.")
-        files = find_files(paths)
-        sizes = {str(path): path.stat().st_size for path in files}
-        return sizes, (chunk for path in files for chunk in _file(path, wanted))
+    if files := files_of(events := rereadable(events)):
+        sizes = {str(path): size for path, size in files.items()}
+        return sizes, (chunk for path in files for chunk in chunks_of(path, wanted))
     with blamed_on(IN_MEMORY):
         table, selection = _table(events, wanted)
     return {IN_MEMORY: table.nbytes}, _loaded(IN_MEMORY, iter([(selection, table)]))
+
+
+def rows_at_once(selection: Selection) -> int:
+    return parquet.MOST_DOCUMENTS if "text" in selection.roles else CHUNK_ROWS
 
 
 @contextmanager
@@ -86,7 +101,7 @@ def _whole(column: pa.ChunkedArray) -> pa.Array:
 def _loaded(source: str, parts: Iterator[text.Part]) -> Iterator[Chunk]:
     first = 0
     for selection, table in parts:
-        step = DOCUMENT_ROWS if "text" in selection.roles else CHUNK_ROWS
+        step = rows_at_once(selection)
         for rows in (table.slice(start, step) for start in range(0, len(table), step)):
             yield Chunk(source, selection, rows.slice, rows.nbytes, first)
             first += len(rows)
@@ -111,13 +126,15 @@ def _table(events: Any, wanted: Columns) -> tuple[pa.Table, Selection]:
     return table.select(selection.needed), selection
 
 
-def _file(path: Path, wanted: Columns) -> Iterator[Chunk]:
+def chunks_of(path: Place, wanted: Columns, share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
+    """Of a Parquet file, only the k-th of n parts if `share` is (k, n)."""
     folders = _partitions(path)
 
     def locate(names: list[str]) -> Selection:
         return wanted.locate([*names, *(n for n in folders if n not in names)], str(path))
 
-    def filled(selection: Selection, rows: pa.Table) -> pa.Table:
+    def filled(selection: Selection, load: Callable[[], pa.Table]) -> pa.Table:
+        rows = load()
         for name in selection.needed:
             if name not in rows.column_names:
                 value = pa.scalar(folders[name], pa.string())
@@ -127,42 +144,18 @@ def _file(path: Path, wanted: Columns) -> Iterator[Chunk]:
     kind = format_of(path)
     with blamed_on(str(path)):
         if kind == "parquet":
-            yield from _parquet(path, locate, filled)
+            for selection, load, *facts in parquet.read_parquet(path, locate, share):
+                yield Chunk(str(path), selection, partial(filled, selection, load), *facts)  # type: ignore[arg-type]
             return
         reader = text.read_json if kind == "json" else text.read_csv
         if "text" in wanted.required and plain_ending(path) == ".txt":
             reader = text.read_lines
         parts = reader(path, wanted, locate)
-        yield from _loaded(str(path), ((each, filled(each, rows)) for each, rows in parts))
+        yield from _loaded(str(path), ((each, filled(each, rows.slice)) for each, rows in parts))
 
 
-def _partitions(path: Path) -> dict[str, str | None]:
+def _partitions(path: Place) -> dict[str, str | None]:
     """Hive and Spark keep a partition column in folder names, such as event=page_view."""
-    folders = (unquote(part).partition("=") for part in path.parts[:-1])
+    folders = (unquote(part).partition("=") for part in path.path.split("/")[:-1])
     null = "__HIVE_DEFAULT_PARTITION__"
     return {name: None if value == null else value for name, sign, value in folders if sign}
-
-
-def _parquet(
-    path: Path, locate: text.Locate, filled: Callable[[Selection, pa.Table], pa.Table]
-) -> Iterator[Chunk]:
-    metadata = pq.read_metadata(path)
-    stored = metadata.schema.to_arrow_schema().names
-    selection = locate(stored)
-    names = [name for name in selection.needed if name in stored]
-    # Parquet's own dictionaries spare decoding and hashing each name again.
-    keys = {selection.columns.get(role) for role in ("client", "page", "session")}
-    keys = (keys - {*selection.operands.values()}) & {*metadata.schema.names}
-
-    def load(group: int) -> pa.Table:
-        with pq.ParquetFile(path, metadata=metadata, read_dictionary=list(keys)) as file:
-            return filled(selection, file.read_row_group(group, names, use_threads=False))
-
-    size, first = path.stat().st_size // max(metadata.num_row_groups, 1), 0
-    for group in range(metadata.num_row_groups):
-        if "text" in selection.roles:
-            for chunk in _loaded(str(path), iter([(selection, load(group))])):
-                yield Chunk(str(path), selection, chunk.load, chunk.size, first + chunk.first)
-        else:
-            yield Chunk(str(path), selection, partial(load, group), size, first)
-        first += metadata.row_group(group).num_rows

@@ -7,7 +7,6 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +15,7 @@ import pyarrow.csv
 from stablevec.errors import InputError
 from stablevec.events.columns import ROLES, Columns, Selection, fold
 from stablevec.events.files import open_bytes, open_text
+from stablevec.places import Place
 
 CHUNK_BYTES = 16 << 20
 TITLE_LINES = 50
@@ -25,13 +25,13 @@ Part = tuple[Selection, pa.Table]
 Locate = Callable[[list[str]], Selection]  # given the file's column names
 
 
-def read_lines(path: Path, wanted: Columns, locate: Locate) -> Iterator[Part]:
+def read_lines(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
     with open_text(path, wanted.encoding) as text:
         while lines := text.readlines(CHUNK_BYTES):
             yield Selection({"text": "line"}), pa.table({"line": lines})
 
 
-def read_csv(path: Path, wanted: Columns, locate: Locate) -> Iterator[Part]:
+def read_csv(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
     with open_text(path, wanted.encoding) as text:
         lines = list(islice(text, TITLE_LINES))
     if not any(line.strip() for line in lines):
@@ -94,7 +94,7 @@ def _header(lines: list[str], wanted: Columns) -> tuple[int, str, list[str]]:
 
 
 def _check_quotes(
-    path: Path, batch: pa.RecordBatch, separator: str, numeric: int | None, prose: bool
+    path: Place, batch: pa.RecordBatch, separator: str, numeric: int | None, prose: bool
 ) -> None:
     """After a stray quote, the parser takes the following rows for part of one value."""
     if prose and (numeric is None or batch.num_columns < 4):
@@ -110,7 +110,7 @@ def _check_quotes(
                 raise InputError(f"{path} has a quote that is not closed, before: {start}")
 
 
-def read_json(path: Path, wanted: Columns, locate: Locate) -> Iterator[Part]:
+def read_json(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
     """DuckDB parses it: Arrow would refuse a key that is a number here and a string there."""
     import duckdb
 
@@ -150,7 +150,7 @@ def read_json(path: Path, wanted: Columns, locate: Locate) -> Iterator[Part]:
             yield _part(path, selection, values)
 
 
-def _part(path: Path, selection: Selection, values: dict[str, pa.Array]) -> Part:
+def _part(path: Place, selection: Selection, values: dict[str, pa.Array]) -> Part:
     """Undo what exports do to ids and times. Page names are kept exactly."""
     for role, name in selection.columns.items():
         if (

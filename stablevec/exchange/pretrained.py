@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable
 from itertools import groupby
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ from stablevec.errors import InputError, needs_extra
 from stablevec.events.files import open_text
 from stablevec.events.sources import blamed_on
 from stablevec.exchange.reading import Outside, outside
+from stablevec.places import locate
 from stablevec.progress import progress
 
 BATCH = 256
@@ -21,7 +21,7 @@ MOST_PIECES = 64
 def embed_words(name: str, words: str | os.PathLike[str] | Iterable[str], encoding: str) -> Outside:
     """`words` may be a file with one a line. The vectors are the model's last hidden layer."""
     if isinstance(words, str | os.PathLike):
-        with blamed_on(str(words)), open_text(Path(words), encoding) as file:
+        with blamed_on(str(words)), open_text(locate(words), encoding) as file:
             words = list(file)
     if not (words := list(dict.fromkeys(filter(None, map(str.strip, words))))):
         raise InputError("--words names no word.")

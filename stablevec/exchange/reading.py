@@ -2,12 +2,12 @@
 
 import hashlib
 import io
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
-from pathlib import Path
 from statistics import multimode
 
 import numpy as np
@@ -15,15 +15,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from stablevec import limits
 from stablevec.errors import InputError
 from stablevec.events.columns import Columns
 from stablevec.events.files import format_of, open_bytes, open_text, plain_ending
-from stablevec.events.keys import encode_keys
+from stablevec.events.keys import check_length, encode_keys
 from stablevec.events.sources import blamed_on, open_source
-from stablevec.options import MAX_DIM
+from stablevec.places import Place, locate
 
 KEYS = ("page", "word", "key", "token", "item", "text", "id")
 VECTORS = ("embedding", "vector", "ada_embedding")
+FEWER = "Import only the most frequent."
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 
 
@@ -35,16 +37,19 @@ class Outside:
     inputs: pa.Table
 
 
-def read_vectors(path: Path, encoding: str = "utf-8") -> Outside:
-    path = path.expanduser().absolute()
-    if not path.exists():
-        raise InputError(f"There is no file {path}.")
-    files = [path]
-    if path.is_dir():  # Spark ML keeps a model's vectors under data/
-        files = sorted(path.glob("data/*.parquet")) or sorted(path.glob("*.parquet"))
+def read_vectors(source: str | os.PathLike[str], encoding: str = "utf-8") -> Outside:
+    path = locate(source)
+    files = {path: status} if (status := path.status()) else {}
+    for folder in (path / "data", path):  # Spark ML keeps a model's vectors under data/
+        inside = {} if files else folder.walk()
+        files |= {
+            f: s for f, s in inside.items() if f.parent == folder and f.name.endswith(".parquet")
+        }
+    if not files:
+        raise InputError(f"There is no file {path}, nor a folder of Parquet files.")
     with blamed_on(str(path)):
-        if path.is_dir() or format_of(path) == "parquet":
-            parts = [_parquet(file) for file in files]
+        if not status or format_of(path) == "parquet":
+            parts = [_parquet(file) for file in sorted(files, key=str)]
         elif plain_ending(path) == ".bin":
             parts = [_binary(path, encoding)]
         elif format_of(path) == "json" or plain_ending(path) == ".csv":
@@ -55,7 +60,7 @@ def read_vectors(path: Path, encoding: str = "utf-8") -> Outside:
     if len({vectors.shape[1] for _, vectors in parts}) != 1:
         raise InputError(f"{path} holds no vectors, or vectors of several lengths.")
     pages, vectors = pa.concat_arrays([p for p, _ in parts]), np.vstack([v for _, v in parts])
-    return outside(str(path), sum(file.stat().st_size for file in files), pages, vectors)
+    return outside(str(path), sum(each.size for each in files.values()), pages, vectors)
 
 
 def outside(source: str, size: int, pages: pa.StringArray, vectors: np.ndarray) -> Outside:
@@ -68,8 +73,10 @@ def outside(source: str, size: int, pages: pa.StringArray, vectors: np.ndarray) 
 
 
 def _check(path: str, pages: pa.StringArray, vectors: np.ndarray) -> None:
-    if not 2 <= vectors.shape[1] <= MAX_DIM:
-        raise InputError(f"{path} has vectors of length {vectors.shape[1]}, not 2 to {MAX_DIM}.")
+    if not 2 <= vectors.shape[1] <= limits.DIM:
+        raise InputError(f"{path} has vectors of length {vectors.shape[1]}, not 2 to {limits.DIM}.")
+    limits.check_vocabulary(len(pages), vectors.shape[1], FEWER)
+    check_length(pages, path)
     if pages.null_count or pc.any(pc.equal(pages, "")).as_py():
         raise InputError(f"{path} has a vector without a key.")
     if len(pages.unique()) < len(pages):
@@ -79,8 +86,10 @@ def _check(path: str, pages: pa.StringArray, vectors: np.ndarray) -> None:
         raise InputError(f'{path} has a value that is not finite, for "{pages[bad[0]]}".')
 
 
-def _parquet(path: Path) -> tuple[pa.StringArray, np.ndarray]:
-    with pq.ParquetFile(path) as file:
+def _parquet(path: Place) -> tuple[pa.StringArray, np.ndarray]:
+    with path.open() as source:
+        file = pq.ParquetFile(source)
+        limits.check_vocabulary(file.metadata.num_rows, 1, FEWER)
         found = {name.lower(): name for name in file.schema_arrow.names}
         names = [next((found[n] for n in known if n in found), None) for known in (KEYS, VECTORS)]
         if None in names:
@@ -94,15 +103,17 @@ def _parquet(path: Path) -> tuple[pa.StringArray, np.ndarray]:
     return _from_lists(path, keys, lists)
 
 
-def _cells(path: Path, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
+def _cells(path: Place, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
     """CSV or JSON with each vector in one cell, as an embedding service's answers get saved."""
-    for chunk in open_source(path, Columns({"key": KEYS, "vector": VECTORS}, encoding=encoding))[1]:
+    for chunk in open_source(
+        path.path, Columns({"key": KEYS, "vector": VECTORS}, encoding=encoding)
+    )[1]:
         column, _ = chunk.read()
         numbers = pc.utf8_trim(pc.replace_substring(column["vector"], ",", " "), "[] \n")
         yield _from_lists(path, column["key"], pc.ascii_split_whitespace(numbers))
 
 
-def _from_lists(path: Path, keys: pa.Array, lists: pa.Array) -> tuple[pa.StringArray, np.ndarray]:
+def _from_lists(path: Place, keys: pa.Array, lists: pa.Array) -> tuple[pa.StringArray, np.ndarray]:
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     if (lengths != lengths[:1]).any():
         raise InputError(f"{path} has vectors of lengths {lengths.min()} and {lengths.max()}.")
@@ -112,7 +123,7 @@ def _from_lists(path: Path, keys: pa.Array, lists: pa.Array) -> tuple[pa.StringA
     return pages, values.reshape(len(keys), lengths.max(initial=0))
 
 
-def _binary(path: Path, encoding: str) -> tuple[pa.StringArray, np.ndarray]:
+def _binary(path: Place, encoding: str) -> tuple[pa.StringArray, np.ndarray]:
     """A line "count dim", then for each vector its key, a space and its floats."""
     with open_bytes(path) as file:
         content = file.read()
@@ -120,6 +131,7 @@ def _binary(path: Path, encoding: str) -> tuple[pa.StringArray, np.ndarray]:
     if not header:
         raise InputError(f"{path} does not start with a count and a dimension, as word2vec's do.")
     count, size, at = int(header[1]), 4 * int(header[2]), header.end()
+    limits.check_vocabulary(count, size // 4, FEWER)
     pages, floats = [], io.BytesIO()
     while (space := content.find(b" ", at)) >= 0 and space + size < len(content):
         pages.append(content[at:space].lstrip(b"\n").decode(encoding))
@@ -134,7 +146,7 @@ def _binary(path: Path, encoding: str) -> tuple[pa.StringArray, np.ndarray]:
     )
 
 
-def _text(path: Path, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
+def _text(path: Place, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
     """A key and its numbers on each line; word2vec puts "count dim" first, and GloVe does not.
 
     Lines are split from the right, so a key may have spaces.
@@ -148,6 +160,7 @@ def _text(path: Path, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarra
         dim = usual if count is None else dim
         if first and usual > dim:
             raise InputError(f"{path} should have {dim} numbers a line, but has {usual}.")
+        limits.check_vocabulary(count or 0, dim, FEWER)
         lines = chain(first, lines)
         while block := list(islice(lines, (1 << 22) // max(dim, 1) + 1)):
             fields = pc.ascii_split_whitespace(block, max_splits=dim, reverse=True)

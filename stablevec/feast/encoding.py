@@ -41,7 +41,7 @@ class Encoded:
     features: dict[str, Feature]
     time: datetime
     written_at: datetime
-    premature: bool
+    delete: bool
 
 
 _NO_TEXT = pa.scalar(None, pa.string())
@@ -62,7 +62,7 @@ def encode(block: Block, view: FeatureView, config: RepoConfig) -> Encoded:
         else:
             column = block.details[field.name].combine_chunks().take(rows)
             features[field.name] = _scalars(column, FIELDS[field.dtype.to_value_type()])
-    stamps = block.time, block.written_at, block.premature
+    stamps = block.time, block.written_at, block.delete
     return Encoded(ids.take(order), keys.take(order), features, *stamps)
 
 

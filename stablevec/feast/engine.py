@@ -1,29 +1,25 @@
 """The compute engine behind `feast materialize`: Feast's local one, with our views in bulk."""
 
-import fcntl
 import logging
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from datetime import datetime
-from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from feast import FeatureView
 from feast.infra.common.materialization_job import MaterializationJobStatus, MaterializationTask
 from feast.infra.compute_engines.local.compute import LocalComputeEngine, LocalComputeEngineConfig
 from feast.infra.compute_engines.local.job import LocalMaterializationJob
 from feast.infra.registry.base_registry import BaseRegistry
-from feast.protos.feast.types.Value_pb2 import Value
 from feast.utils import make_tzaware
 
 from stablevec import clock
 from stablevec.compute import parallel
-from stablevec.feast import sqlite
-from stablevec.feast.encoding import Encoded, encode, entity_key, listed
+from stablevec.feast import online
+from stablevec.feast.encoding import Encoded, encode
 from stablevec.feast.state import Block, files_in_effect, online_state
 from stablevec.feast.views import Served
-from stablevec.lineage import Run
+from stablevec.lineage import Erasure, Run
 from stablevec.progress import progress
 
 
@@ -46,12 +42,12 @@ class StablevecEngine(LocalComputeEngine):
             return Served.by(view, self.repo_config), min(end, clock.now())
 
         history = Served.by(view, self.repo_config).history
-        with _one_at_a_time(history.layout.root):
+        with online.one_at_a_time(history.layout.root):
             self._clear_if_replaced(registry, view)
             written = None
             # A run that finished just before this one may record its later end only now.
             while written != files_in_effect(*(state := target())):
-                self._write(view, self._blocks(view, *state))
+                self._write(registry, view, *state)
                 written = files_in_effect(*state)
         job_id = f"{view.name}-{task.start_time}-{task.end_time}"
         return LocalMaterializationJob(job_id, MaterializationJobStatus.SUCCEEDED)
@@ -72,6 +68,28 @@ class StablevecEngine(LocalComputeEngine):
         if last != commits[-1]:
             registry.set_project_metadata(config.project, key, commits[-1])
 
+    def _write(self, registry: Any, view: FeatureView, served: Served, moment: datetime) -> None:
+        """Forgotten clients cannot be named either. After a `forget`, all other keys are swept."""
+        store, config, key = self.online_store, self.repo_config, f"stablevec.{view.name}.forgot"
+        erasures = [c for c in served.history.commits if isinstance(c.change, Erasure)]
+        last = next((c.id for c in reversed(erasures) if c.change.kind == "forget"), None)
+        marked = hasattr(registry, "set_project_metadata")
+        writer, blocks = online.bulk_writer(store, config), self._blocks(view, served, moment)
+        swept = marked and registry.get_project_metadata(config.project, key)
+        if not (writer and served.pooling and last) or last == swept:
+            return online.write(store, config, view, blocks)
+        keys = [pa.array([], pa.binary())]
+
+        def noted(block: Encoded) -> Encoded:
+            keys.append(block.keys)
+            return block
+
+        writer.write(store, config, view, map(noted, blocks))
+        writer.sweep(store, config, view, pa.concat_arrays(keys))
+        if marked:
+            registry.set_project_metadata(config.project, key, last)
+        return None
+
     def _blocks(self, view: FeatureView, served: Served, moment: datetime) -> Iterator[Encoded]:
         details = [field.name for field in view.features if field.name != "embedding"]
         total, unfit = sum(file.live for file in files_in_effect(served, moment)), 0
@@ -91,43 +109,3 @@ class StablevecEngine(LocalComputeEngine):
             kind = view.entity_columns[0].dtype
             message = "%s: %d of %d keys are not written as %s values, so they cannot be served."
             logging.getLogger(__name__).warning(message, view.name, unfit, total, kind)
-
-    def _write(self, view: FeatureView, blocks: Iterable[Encoded]) -> None:
-        store, config = self.online_store, self.repo_config
-        # By exact class: a subclass may keep its rows in another way.
-        kind = f"{type(store).__module__}.{type(store).__name__}"
-        if kind == "feast.infra.online_stores.redis.RedisOnlineStore":
-            from stablevec.feast import redis
-
-            redis.write(store, config, view, blocks)  # type: ignore[arg-type]
-        elif kind == "feast.infra.online_stores.sqlite.SqliteOnlineStore" and not (
-            config.online_store.vector_enabled or config.online_store.enable_openai_compatible_store
-        ):
-            sqlite.write(config, view, blocks)
-        else:
-            for block in blocks:
-                store.online_write_batch(config, view, _messages(view, block), None)
-
-
-def _messages(view: FeatureView, block: Encoded) -> list[Any]:
-    columns = [listed(each.value, len(block.ids)) for each in block.features.values()]
-    return [
-        (
-            entity_key(view, key),
-            dict(zip(block.features, map(Value.FromString, values), strict=True)),
-            block.time,
-            block.written_at,
-        )
-        for key, *values in zip(block.ids.to_pylist(), *columns, strict=True)
-    ]
-
-
-@contextmanager
-def _one_at_a_time(store: Path) -> Iterator[None]:
-    """Runs on one machine take turns, or an earlier state could overwrite a later one."""
-    descriptor = os.open(store, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

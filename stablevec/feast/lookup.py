@@ -97,6 +97,8 @@ def _in_effect(
         answers = asked >= starts[at]
         if served.pooling and at + 1 < len(files):
             answers &= asked < starts[at + 1]
+        if file.ends:
+            answers &= asked < clock.micros(file.ends)
         if ttl:
             answers &= asked <= clock.micros(file.time) + ttl // clock.TICK
         if answers.any():

@@ -12,6 +12,7 @@ from feast.infra.online_stores.redis import RedisOnlineStore
 from google.protobuf.timestamp_pb2 import Timestamp
 from redis import Redis
 
+from stablevec.events.keys import without
 from stablevec.feast.encoding import Encoded, join, listed
 
 Argument: TypeAlias = bytes | pa.Array | pa.Scalar
@@ -24,19 +25,32 @@ def write(
 ) -> None:
     """One HSET a key. Feast's own write would drop a correction that keeps its timestamp."""
     client = store._get_client(config.online_store)
-    name = compute_versioned_name(view, config.registry.enable_online_feature_view_versioning)
     send = _send_packed if isinstance(client, Redis) else _send_to_cluster
     for block in blocks:
         keys, time = join(block.keys, config.project.encode()), Timestamp()
         time.FromDatetime(block.time)
-        fields: dict[bytes, Argument] = {f"_ts:{name}".encode(): time.SerializeToString()}
-        fields |= {_mmh3(f"{name}:{key}"): each.value for key, each in block.features.items()}
-        if block.premature:
+        values = [time.SerializeToString(), *(each.value for each in block.features.values())]
+        fields = dict(zip(_fields(config, view), values, strict=True))
+        if block.delete:
             send(client, [b"HDEL", keys, *fields])
             continue
         send(client, [b"HSET", keys, *(part for field in fields.items() for part in field)])
         if seconds := config.online_store.key_ttl_seconds:
             send(client, [b"EXPIRE", keys, b"%d" % seconds])
+
+
+def sweep(store: RedisOnlineStore, config: RepoConfig, view: FeatureView, kept: pa.Array) -> None:
+    """Delete the view's fields for all the project's keys but those `kept`."""
+    client, project = store._get_client(config.online_store), config.project.encode()
+    found = pa.array(client.scan_iter(b"*" + project, 10_000, "hash"), pa.binary())
+    if len(others := without(found, join(kept, project))):
+        send = _send_packed if isinstance(client, Redis) else _send_to_cluster
+        send(client, [b"HDEL", others, *_fields(config, view)])
+
+
+def _fields(config: RepoConfig, view: FeatureView) -> list[bytes]:
+    name = compute_versioned_name(view, config.registry.enable_online_feature_view_versioning)
+    return [f"_ts:{name}".encode(), *(_mmh3(f"{name}:{each.name}") for each in view.features)]
 
 
 def _send_packed(client: Redis, command: list[Argument]) -> None:

@@ -11,25 +11,57 @@ from feast.infra.online_stores.helpers import compute_table_id
 from feast.infra.online_stores.sqlite import SqliteOnlineStore, _quote_id, adapt_datetime_epoch
 from feast.utils import to_naive_utc
 
+from stablevec.events.keys import without
 from stablevec.feast.encoding import Encoded
 
 KEYS_PER_STATEMENT = 64
 CACHE_KIB = 200_000  # holds a block, so that readers are locked out only while it commits
 
 
-def write(config: RepoConfig, view: FeatureView, blocks: Iterable[Encoded]) -> None:
+def write(
+    store: SqliteOnlineStore, config: RepoConfig, view: FeatureView, blocks: Iterable[Encoded]
+) -> None:
     """Each block is one transaction, so a key's features always change together."""
-    versioned = config.registry.enable_online_feature_view_versioning
-    table = _quote_id(compute_table_id(config.project, view, versioned))
-    with closing(sqlite3.connect(SqliteOnlineStore._get_db_path(config), timeout=60)) as database:
+    table = _table(config, view)
+    with _connect(config) as database:
         database.execute(f"pragma cache_size = -{CACHE_KIB}")
         for block in blocks:
             with database:
-                if block.premature:
-                    keys = zip(block.keys.to_pylist(), strict=True)
-                    database.executemany(f"delete from {table} where entity_key = ?", keys)
+                if block.delete:
+                    _delete(database, table, block.keys)
                 else:
                     _upsert(database, table, block)
+
+
+def sweep(store: SqliteOnlineStore, config: RepoConfig, view: FeatureView, kept: pa.Array) -> None:
+    """Delete the view's rows for all keys but those `kept`."""
+    table = _table(config, view)
+    with _connect(config) as database, database:
+        rows = database.execute(f"select distinct entity_key from {table}")
+        others = without(pa.array((key for (key,) in rows), pa.binary()), kept)
+        _delete(database, table, others)
+    if len(others):
+        compact(config)
+
+
+def compact(config: RepoConfig) -> None:
+    """Deleted and overwritten rows stay readable in the file's free space until it is rebuilt."""
+    with _connect(config) as database:
+        database.executescript("vacuum; pragma wal_checkpoint(truncate)")
+
+
+def _connect(config: RepoConfig) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(SqliteOnlineStore._get_db_path(config), timeout=60))
+
+
+def _table(config: RepoConfig, view: FeatureView) -> str:
+    versioned = config.registry.enable_online_feature_view_versioning
+    return _quote_id(compute_table_id(config.project, view, versioned))
+
+
+def _delete(database: sqlite3.Connection, table: str, keys: pa.Array) -> None:
+    rows = zip(keys.to_pylist(), strict=True)
+    database.executemany(f"delete from {table} where entity_key = ?", rows)
 
 
 def _upsert(database: sqlite3.Connection, table: str, block: Encoded) -> None:

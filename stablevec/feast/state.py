@@ -28,13 +28,14 @@ class Block:
     written_at: datetime
     details: pa.Table | None = None
     embeddings: np.ndarray | None = None  # (rows, 4 * dim) bytes
-    # The keys are only in later snapshots, so only a killed run can have left them online.
-    premature: bool = False
+    # Whether the keys must leave no trace: they are forgotten, or only in later snapshots.
+    delete: bool = False
 
 
 def files_in_effect(served: Served, moment: datetime) -> list[VectorFile]:
     files = [file for file in served.files() if file.time <= moment]
-    return files[-1:] if served.pooling else files
+    files = files[-1:] if served.pooling else files
+    return [file for file in files if not file.ends or moment < file.ends]
 
 
 def online_state(
@@ -61,27 +62,28 @@ def online_state(
 def _absent(served: Served, current: list[VectorFile], moment: datetime) -> Iterator[Block]:
     """Every key of any time that has no vector now.
 
-    A client that was ever in a snapshot is in the last one, or has a null row in some file.
+    A client that was ever in a snapshot is in the last one, or has a null row in some file. So
+    has a page that was withdrawn.
     """
     later = [file for file in served.files() if file.time > moment]
-    stamps = ["client_id", "as_of", "written_at"]
-    with_nulls = [file for file in served.files(replaced_too=True) if file.file.rows > file.live]
+    key, time = ("client_id", "as_of") if served.pooling else ("page", "effective_at")
+    stamps, with_nulls = [key, time, "written_at"], served.null_files()
     if not later and not with_nulls:
         return
     present = _keys(current)
     premature = without(_keys(later[-1:] if served.pooling else later), present)
     if with_nulls:
         nulls = pa.concat_tables(file.null_rows(stamps) for file in with_nulls)
-        nulls = nulls.filter(pc.invert(pc.is_in(nulls["client_id"], present)))
-        past = nulls.filter(pc.less_equal(nulls["as_of"], moment))
+        nulls = nulls.filter(pc.invert(pc.is_in(nulls[key], present)))
+        past = nulls.filter(pc.less_equal(nulls[time], moment))
         past = past.sort_by([(name, "descending") for name in stamps[1:]])
-        left = past["client_id"].unique()
-        premature = without(pa.concat_arrays([premature, nulls["client_id"].unique()]), left)
-        latest = past.take(pc.index_in(left, past["client_id"]))
-        grouped = latest.group_by(stamps[1:], use_threads=False).aggregate([("client_id", "list")])
-        for time, written_at, keys in zip(*grouped.columns, strict=True):
-            yield from _blocks(keys.values, time.as_py(), written_at.as_py(), False)
-    yield from _blocks(premature.unique(), moment, moment, True)
+        left = past[key].unique()
+        premature = without(pa.concat_arrays([premature, nulls[key].unique()]), left)
+        latest = past.take(pc.index_in(left, past[key]))
+        grouped = latest.group_by(stamps[1:], use_threads=False).aggregate([(key, "list")])
+        for moment_left, written_at, keys in zip(*grouped.columns, strict=True):
+            yield from null_blocks(keys.values, moment_left.as_py(), written_at.as_py())
+    yield from null_blocks(premature.unique(), moment, moment, delete=True)
 
 
 def _keys(files: list[VectorFile]) -> pa.StringArray:
@@ -90,6 +92,8 @@ def _keys(files: list[VectorFile]) -> pa.StringArray:
     return pa.chunked_array(chunks, pa.string()).combine_chunks()
 
 
-def _blocks(keys: pa.Array, time: datetime, written_at: datetime, early: bool) -> Iterator[Block]:
+def null_blocks(
+    keys: pa.Array, time: datetime, written_at: datetime, delete: bool = False
+) -> Iterator[Block]:
     for start in range(0, len(keys), ROW_GROUP):
-        yield Block(keys.slice(start, ROW_GROUP), time, written_at, premature=early)
+        yield Block(keys.slice(start, ROW_GROUP), time, written_at, delete=delete)

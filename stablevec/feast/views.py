@@ -13,6 +13,7 @@ from feast.types import Array, Float32, Float64, Int64, String, from_value_type
 
 from stablevec import rules
 from stablevec.errors import InputError
+from stablevec.places import Place, locate
 from stablevec.storage.history import History, space_names
 from stablevec.storage.layout import view_name
 from stablevec.storage.log import Log
@@ -37,8 +38,8 @@ def definitions(
     With `repo`, a relative `store` lies in that folder, and the two can be moved together.
     `client` and `page` are the repo's own entities, if it has them. `ttl` expires client vectors.
     """
-    root = Path(repo or "", store).absolute()
-    location = os.fspath(store if repo else root)
+    root = _locate(os.fspath(store), repo)
+    location = os.fspath(store) if repo else str(root)
     log = Log(root).existing()
     commits = log.read()
     client = client or Entity(name="client", join_keys=["client_id"], value_type=ValueType.STRING)
@@ -54,6 +55,10 @@ def definitions(
             # One service a view: two features named `embedding` would collide in one.
             objects[f"{view.name}__service"] = FeatureService(name=view.name, features=[view])
     return objects
+
+
+def _locate(store: str, repo: str | os.PathLike[str] | None) -> Place:
+    return locate(store if "://" in store else Path(repo or "", store))
 
 
 def _view(
@@ -106,10 +111,14 @@ class Served:
         """By the view's tags, not its source's: a user may build a view on our source."""
         return type(view) is FeatureView and STORE in view.tags
 
+    @staticmethod
+    def root(view: FeatureView, config: RepoConfig) -> Place:
+        return _locate(view.tags[STORE], config.repo_path)
+
     @classmethod
     def by(cls, view: FeatureView, config: RepoConfig, known_at: datetime | None = None) -> Self:
         tags = view.tags
-        log = Log(Path(config.repo_path or "", tags[STORE]).absolute()).existing()
+        log = Log(cls.root(view, config)).existing()
         rules.check_exists(log.history(tags[SPACE]))
         return cls(log.history(tags[SPACE], known_at), tags[POOLING])
 
@@ -117,6 +126,17 @@ class Served:
         """In time order; with the replaced snapshots too, in commit order."""
         history = self.history
         if not self.pooling:
-            return [VectorFile.of(history, entry) for entry in history.versions]
+            return [
+                VectorFile.of(history, entry)
+                for entry in history.versions
+                if not entry.run.withdraws
+            ]
         entries = history.snapshots(self.pooling, replaced_too)
         return [VectorFile.of(history, entry) for entry in entries]
+
+    def null_files(self) -> list[VectorFile]:
+        """Every file that has null rows, a revert's too."""
+        history, key = self.history, f"clients.{self.pooling}" if self.pooling else "pages"
+        reverts = [VectorFile.of(history, e, key) for e in history.reverts if key in e.commit.files]
+        files = [*self.files(replaced_too=True), *reverts]
+        return [file for file in files if file.file.rows > file.live]

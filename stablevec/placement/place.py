@@ -16,7 +16,8 @@ from stablevec.placement.matcher import find_candidates, match
 from stablevec.placement.mirror import MIN_ANCHORS, mirror_pages
 from stablevec.placement.task import Task
 from stablevec.progress import progress
-from stablevec.training.model import Census, Model
+from stablevec.training.census import Census
+from stablevec.training.model import Model
 
 NEIGHBOURS = 10
 
@@ -114,6 +115,7 @@ def _sum_up(
         unnamed=(~census.named & ~known & (census.events > 0)).sum(),
         coverage_before=covered / total if total else None,
         coverage_after=(covered + gained) / total if total else None,
+        bots=census.bots,
         mirror=score,
     )
     return Placement(placed, pending, scores)

@@ -7,7 +7,7 @@ from stablevec.compute.neighbours import unit
 from stablevec.compute.products import multiply
 from stablevec.events.keys import positions
 from stablevec.placement.decisions import Frozen
-from stablevec.training.model import Census
+from stablevec.training.census import Census
 
 
 def company(

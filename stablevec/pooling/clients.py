@@ -14,7 +14,7 @@ from stablevec.compute import parallel
 from stablevec.compute.jit import kernel
 from stablevec.events.batch import Batch
 from stablevec.events.keys import positions
-from stablevec.events.sessions import group_rows, make_sessions
+from stablevec.events.sessions import group_rows, make_sessions, take
 from stablevec.options import Pooling
 from stablevec.pooling.dwell import time_spent
 from stablevec.pooling.methods import METHODS
@@ -60,7 +60,8 @@ class Visits:
         self, events: Batch, recipe: Pooling, session_gap: str, one_window: bool = False
     ) -> None:
         """If all the events lie in the `one_window` that will be asked for, times may be spared."""
-        self._events, self._recipe, self._method = events, recipe, METHODS[recipe.method]
+        self.ids, self._pages = events.clients, events.pages
+        self._recipe, self._method = recipe, METHODS[recipe.method]
         self._opens = np.empty(0, bool)
 
         def arrange() -> tuple[np.ndarray, np.ndarray]:
@@ -76,18 +77,22 @@ class Visits:
         time = events.time[:0] if one_window and not self._method.timed else events.time
         columns = (time, events.page, events.dwell)
         self._time, self._page, self._dwell = parallel.together(
-            *(partial(_take, column, rows) for column in columns), work=len(events.time)
+            *(partial(take, column, rows) for column in columns), work=len(events.time)
         )
 
-    def pool(self, terms: Terms, since: datetime, until: datetime) -> Clients:
+    def pool(
+        self, terms: Terms, since: datetime, until: datetime, banned: pa.Array | None = None
+    ) -> Clients:
         window = clock.micros(since), clock.micros(until)
-        rows = positions(self._events.pages, terms.pages)
+        rows = positions(self._pages, terms.pages)
         events = (self._offsets, self._page, self._time, rows.astype(np.int64), *window)
         seconds = np.empty(len(self._opens))
         if self._recipe.max_dwell:
             cap = clock.span(self._recipe.max_dwell).total_seconds()
             time_spent(self._time, self._opens, self._dwell, *window, cap, seconds)
         counts = _count(*events)
+        if banned:
+            counts[positions(self.ids, banned) >= 0] = 0
         kept = self._by_id[counts[self._by_id, 1] > 0]
 
         # A tuple's length is compiled in as a constant, which unrolls the sums of short vectors.
@@ -107,17 +112,7 @@ class Visits:
             )
             return out
 
-        return Clients(
-            self._events.clients.take(kept), counts[kept, 0], counts[kept, 1], embeddings
-        )
-
-
-@kernel
-def _take(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    taken = np.empty(len(rows) if len(column) else 0, column.dtype)
-    for at in range(len(taken)):
-        taken[at] = column[rows[at]]
-    return taken
+        return Clients(self.ids.take(kept), counts[kept, 0], counts[kept, 1], embeddings)
 
 
 @kernel

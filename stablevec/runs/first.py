@@ -8,17 +8,20 @@ from threadpoolctl import threadpool_limits
 
 from stablevec import rules
 from stablevec.clock import When
-from stablevec.events.reader import read_window
+from stablevec.events.engine import Engine
+from stablevec.events.reader import read_log
 from stablevec.exchange.reading import Outside
 from stablevec.lineage import PageRun
-from stablevec.options import Admission, Cleaning, Reading, Training, refuse_unknown
+from stablevec.options import Admission, Cleaning, Reading, Resources, Training, refuse_unknown
 from stablevec.placement.place import place_first
 from stablevec.runs.page_tables import page_tables
+from stablevec.storage.drafts import Draft
 from stablevec.storage.history import History
-from stablevec.storage.log import Draft, Log
+from stablevec.storage.log import Log
 from stablevec.storage.schemas import to_lists
 from stablevec.training import trainers
-from stablevec.training.model import Model, outside_model, take_census
+from stablevec.training.census import take_census
+from stablevec.training.model import Model, outside_model
 
 
 def train(
@@ -29,15 +32,17 @@ def train(
     until: When | None,
     text: bool,
     options: Mapping[str, Any],
+    engine: Engine,
 ) -> PageRun:
-    refuse_unknown(options, Reading, Training, Admission, Cleaning)
+    refuse_unknown(options, Reading, Training, Admission, Cleaning, Resources)
     log.check_room()
     reading = Reading.of(options, text)
     text = bool(reading.cleaning)
     training, admission = Training.of(options, text), Admission.of(options, text)
-    trainers.load(training.trainer)  # a missing extra is named before the events are read
-    bounds = reading.instant(since), reading.instant(until)
-    events, span = read_window(source, reading.updated({"dwell_column": ""}), *bounds)
+    trainers.check(training.trainer, engine.distributed)
+    start, end = reading.instant(since), reading.instant(until)
+    events = read_log(source, reading.updated({"dwell_column": ""}), start, end, engine)
+    span = events.span(start or events.first, end or events.end)
     applied = events.reading.updated({"dwell_column": reading.dwell_column})
     settings: dict[str, Any] = {"kind": "train", "training": training, "admission": admission}
 
@@ -45,9 +50,7 @@ def train(
         if same := rules.same_run(history, span.window, reading, bool(until), **settings):
             return Draft(same)
         rules.check_new(history)
-        census = take_census(
-            events.within(span.window), reading.session_gap, admission, training.context
-        )
+        census = take_census(events.within(span.window), reading, admission, training)
         given = {"space": space, "window": span.window, "reading": applied}
         return _draft(Model(census, training), span.inputs, given | settings)
 

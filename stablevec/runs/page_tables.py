@@ -16,7 +16,7 @@ from stablevec.storage.schemas import (
     to_lists,
     to_matrix,
 )
-from stablevec.training.model import Census
+from stablevec.training.census import Census
 
 
 def frozen_space(history: History) -> Frozen:

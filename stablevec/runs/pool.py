@@ -1,7 +1,7 @@
 """Snapshots of client vectors: one, or a range of dates from one reading of the events."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Any
@@ -9,21 +9,25 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from stablevec import clock, rules
+from stablevec import clock, limits, rules
 from stablevec.clock import When
+from stablevec.compute.parts import Parts
 from stablevec.errors import InputError
+from stablevec.events.engine import Engine
 from stablevec.events.log import EventLog, Span
 from stablevec.events.reader import read_log
 from stablevec.lineage import PageRun, Snapshot
-from stablevec.options import ALL_DATES, Pooling, Reading, refuse_unknown
+from stablevec.options import ALL_DATES, Pooling, Reading, Resources, refuse_unknown
 from stablevec.pooling.clients import Clients, Terms, Visits
 from stablevec.pooling.methods import METHODS
 from stablevec.pooling.vlad import fit_centres
 from stablevec.progress import progress
 from stablevec.runs.client_tables import client_rows
+from stablevec.storage import forgotten
+from stablevec.storage.drafts import Draft, Rows
 from stablevec.storage.history import Entry, History
 from stablevec.storage.layout import check_name
-from stablevec.storage.log import Draft, Log
+from stablevec.storage.log import Log
 from stablevec.storage.schemas import to_lists, to_matrix
 
 
@@ -36,9 +40,10 @@ def pool(
     replace: bool,
     allow_partial: bool,
     options: Mapping[str, Any],
+    engine: Engine,
 ) -> Iterator[Snapshot]:
     """`dates` are the first, the last, and the step between them. Without a step, only the last."""
-    refuse_unknown(options, Reading, Pooling)
+    refuse_unknown(options, Reading, Pooling, Resources)
     name = check_name(options.get("method") or "mean" if name is None else name, "pooling")
     recipe, reading = settle(history, name, options)
     start, end, every = reading.instant(dates[0]), reading.instant(dates[1]), dates[2]
@@ -48,14 +53,14 @@ def pool(
     assert start
     rules.check_effective(history, start)
     length = clock.span(recipe.window)
-    events = read_log(source, reading, start - length, end)
+    events = read_log(source, reading, start - length, end, engine)
     moments = rules.dates(start, every, end, events) if every else [start]
     job = _Job(name, recipe, events, replace, allow_partial, one_window=not every)
-    spans = [events.span(moment - length, moment) for moment in moments]
+    spans = events.spans([(moment - length, moment) for moment in moments])
     for span in spans:  # so that bad input is refused before the first commit
         if not job.check(history, span) and every:
             pages, vectors = history.vectors(history.effective(span.window.until))
-            job.clients(Terms.of(Pooling(), pages, vectors, vectors[:0]), span)
+            job.clients(history, Terms.of(Pooling(), pages, vectors, vectors[:0]), span)
     with progress("Pooling", len(spans)) as advance:
         for span in spans:
             yield log.commit(history.space, partial(job.plan, span=span))
@@ -105,10 +110,12 @@ class _Job:
     replace: bool
     allow_partial: bool
     one_window: bool
+    banned: dict[int, pa.StringArray] = field(default_factory=dict)  # by how many are forgotten
 
     @cached_property
-    def visits(self) -> Visits:
-        return Visits(self.log.events, self.recipe, self.log.reading.session_gap, self.one_window)
+    def visits(self) -> Parts[Visits]:
+        how = {"session_gap": self.log.reading.session_gap, "one_window": self.one_window}
+        return self.log.shards.parts.map(partial(Visits, recipe=self.recipe, **how)).kept()  # type: ignore[arg-type]
 
     def check(self, history: History, span: Span) -> Snapshot | None:
         """Refuse what may not be pooled. Returns the existing snapshot if it is this very one."""
@@ -116,8 +123,10 @@ class _Job:
         rules.check_recipe(history, self.name, self.recipe, self.log.reading)
         if old := self._existing(history, window.until):
             newer = version if version != old.run.version else None
-            if old.run.window.fingerprint == window.fingerprint and not (self.replace and newer):
-                return old.run.model_copy(update={"repeated": True, "newer": newer})
+            outdated = self.replace and (newer or old.run.pruned)
+            if old.run.window.fingerprint == window.fingerprint and not outdated:
+                later = {"newer": newer, "withdrawn_at": history.withdrawn_at(old.run)}
+                return old.run.model_copy(update={"repeated": True, **later})
             if not self.replace:
                 raise InputError(
                     f'"{self.name}" already has a snapshot as of {clock.show(window.until)}, made '
@@ -134,7 +143,10 @@ class _Job:
         window, versions = span.window, history.effective(span.window.until)
         centres = centres_of(history, self.name, self.recipe)
         terms = terms_of(history, self.recipe, centres, versions)
-        clients = self.clients(terms, span)
+        limits.check(
+            terms.dim, limits.CLIENT_DIM, "Length of a client's vector", "Lower --centres."
+        )
+        clients, ids, covered = self.clients(history, terms, span)
         old = self._existing(history, window.until)
         run = Snapshot(
             space=history.space,
@@ -144,24 +156,43 @@ class _Job:
             pooling=self.name,
             recipe=self.recipe,
             dim=terms.dim,
-            clients=len(clients.ids),
-            coverage=clients.covered.sum() / window.events.used,
+            clients=len(ids),
+            coverage=covered / window.events.used,
             replaces=old.commit.id if old else None,
         )
-        stored = {"clients": client_rows(history, run, clients), "inputs": span.inputs}
+        run = run.model_copy(update={"withdrawn_at": history.withdrawn_at(run)})
+        stored: dict[str, Rows] = {
+            "clients": client_rows(history, run, clients, ids),
+            "inputs": span.inputs,
+        }
         if len(centres) and self.name not in history.poolings:
             columns = {"pooling": [self.name] * len(centres), "centre": to_lists(centres)}
             stored["centres"] = pa.table(columns)
         return Draft(run, stored)
 
-    def clients(self, terms: Terms, span: Span) -> Clients:
-        clients = self.visits.pool(terms, span.window.since, span.window.until)
-        if not len(clients.ids):
+    def clients(
+        self, history: History, terms: Terms, span: Span
+    ) -> tuple[Parts[Clients], pa.StringArray, int]:
+        """Each shard's clients, the ids of them all, and how many of their events are covered."""
+        listed, since, until = forgotten.read(history), span.window.since, span.window.until
+        if (count := len(listed.hashes)) and count not in self.banned:
+            found = self.visits.map(lambda each: each.ids.filter(listed.holds(each.ids)))
+            self.banned[count] = pa.concat_arrays(found)
+        banned = self.banned.get(count)
+        clients = self.visits.map(lambda each: each.pool(terms, since, until, banned)).kept(
+            if_free=True
+        )
+        ids, covered = list[pa.Array](), 0
+        for some, events in clients.map(lambda each: (each.ids, each.covered.sum())):
+            ids, covered = [*ids, some], covered + events
+            remedy = "Split them over several poolings with --where."
+            limits.check(sum(map(len, ids)), limits.CLIENTS, "Clients in one snapshot", remedy)
+        if not covered:
             raise InputError(
                 f"No page of the window until {clock.show(span.window.until)} has a vector in this "
                 "space. Check --page-column, or refresh the space first."
             )
-        return clients
+        return clients, pa.concat_arrays(ids), covered
 
     def _existing(self, history: History, as_of: datetime) -> Entry[Snapshot] | None:
         return next((e for e in history.snapshots(self.name) if e.run.as_of == as_of), None)

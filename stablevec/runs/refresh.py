@@ -1,28 +1,31 @@
 """A refresh: a fresh model of the window places the pages that the space lacks."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from pathlib import Path
 from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from threadpoolctl import threadpool_limits
 
-from stablevec import rules
+from stablevec import limits, rules
 from stablevec.clock import When
 from stablevec.errors import GateError, InputError
+from stablevec.events.engine import Engine
 from stablevec.events.log import EventLog, Span
 from stablevec.events.reader import read_log
 from stablevec.exchange.reading import Outside, read_vectors
 from stablevec.lineage import PageRun
-from stablevec.options import Admission, Placing, Reading, refuse_unknown
+from stablevec.options import Admission, Placing, Reading, Resources, refuse_unknown
 from stablevec.placement.place import place_new
 from stablevec.runs.page_tables import decision_table, frozen_space, page_tables
+from stablevec.storage.drafts import Draft
 from stablevec.storage.history import History
-from stablevec.storage.log import Draft
-from stablevec.training.model import Model, outside_model, take_census
+from stablevec.training import trainers
+from stablevec.training.census import take_census
+from stablevec.training.model import Model, outside_model
 
 
 @dataclass(frozen=True)
@@ -31,24 +34,24 @@ class Refresh:
 
     events: EventLog | None
     outside: Outside | None
-    since: datetime | None
-    untils: list[datetime | None]  # one for each refresh; None for vectors that take effect now
+    spans: list[Span]  # one for each refresh from events
+    until: datetime | None  # as it was given
     reading: Reading
     admission: Admission
     placing: Placing
-    timed: bool = True  # whether --until was given
 
     @classmethod
     def read(
         cls,
         history: History,
         source: Any,
-        vectors: Path | None,
+        vectors: str | os.PathLike[str] | None,
         dates: tuple[When | None, When | None, str | None],
         options: Mapping[str, Any],
+        engine: Engine | None = None,
     ) -> Self:
         """`dates` are since, until and every."""
-        refuse_unknown(options, Reading, Admission, Placing)
+        refuse_unknown(options, Reading, Admission, Placing, Resources)
         reading = history.trained.reading.updated({**options, "dwell_column": ""})
         admission, placing = history.trained.admission.updated(options), Placing.of(options)
         since, until, every = reading.instant(dates[0]), reading.instant(dates[1]), dates[2]
@@ -60,31 +63,32 @@ class Refresh:
         encoding = reading.encoding if source is None and options.get("encoding") else "utf-8"
         outside = None if vectors is None else read_vectors(vectors, encoding)
         if source is None:
-            return cls(None, outside, None, [until], reading, admission, placing)
+            return cls(None, outside, [], until, reading, admission, placing)
 
-        earliest = history.latest.effective_at if every else until
-        start = since or (earliest and earliest - rules.refresh_length(history))
-        events = read_log(source, reading, start, until)
-        untils: list[datetime | None] = [until or events.end]
+        if not outside:
+            trainers.check(history.trained.training.trainer, bool(engine and engine.distributed))
+        length, done = rules.refresh_length(history), history.standing()[-1].run.window.until
+        earliest = done if every else until
+        events = read_log(source, reading, since or (earliest and earliest - length), until, engine)
+        untils = [until or events.end]
         if every:
             moments = rules.dates(history.trained.effective_at, every, until, events)
-            untils = [moment for moment in moments if moment > history.latest.effective_at]
-        return cls(events, outside, since, untils, events.reading, admission, placing, bool(until))
-
-    def span(self, history: History, until: datetime | None) -> Span | None:
-        if not (self.events and until):
-            return None
-        usual = until - rules.refresh_length(history)
+            untils = [moment for moment in moments if moment > done]
         # Text has no usual length: its window is all the dates that it is given.
-        return self.events.span(
-            self.since or (self.events.first if self.reading.cleaning else usual), until
-        )
+        since = since or (events.first if reading.cleaning else None)
+        spans = events.spans([(since or end - length, end) for end in untils])
+        return cls(events, outside, spans, until, events.reading, admission, placing)
+
+    @property
+    def steps(self) -> list[Span | None]:
+        return [*self.spans] if self.events else [None]
 
     def fresh_model(self, history: History, span: Span | None) -> Model:
         training, seen = history.trained.training, None
         if self.events and span:
-            events = self.events.within(span.window)
-            seen = take_census(events, self.reading.session_gap, self.admission, training.context)
+            seen = take_census(
+                self.events.within(span.window), self.reading, self.admission, training
+            )
         if self.outside:
             pages, vectors = self.outside.pages, self.outside.vectors
             if seen and span and span.window.events.after:
@@ -96,16 +100,13 @@ class Refresh:
         return Model(seen, training)
 
     def plan(
-        self, history: History, until: datetime | None, allow_partial: bool, dry_run: bool = False
+        self, history: History, span: Span | None, allow_partial: bool, dry_run: bool = False
     ) -> Draft[PageRun]:
-        span, vectors = (
-            self.span(history, until),
-            self.outside.fingerprint if self.outside else None,
-        )
-        window = span.window if span else rules.vectors_window(history, vectors or "", until)
+        vectors = self.outside.fingerprint if self.outside else None
+        window = span.window if span else rules.vectors_window(history, vectors or "", self.until)
         settings: dict[str, Any] = {"admission": self.admission, "placing": self.placing}
         if same := rules.same_run(
-            history, window, self.reading, self.timed, vectors=vectors, **settings
+            history, window, self.reading, bool(self.until), vectors=vectors, **settings
         ):
             return Draft(same)
         rules.check_forward(history, window.until)
@@ -115,7 +116,9 @@ class Refresh:
         fresh, frozen = self.fresh_model(history, span), frozen_space(history)
         with threadpool_limits(1):  # BLAS changes bits with its thread count
             placement = place_new(fresh, frozen, self.placing)
+        late = placement.placed and window.until < history.latest.effective_at
         run = PageRun(
+            takes_effect=history.now() if late else None,
             kind="refresh",
             space=history.space,
             version=history.latest.version + bool(placement.placed),
@@ -126,6 +129,8 @@ class Refresh:
             scores=placement.scores,
             **settings,
         )
+        pages, dim = len(frozen.pages) + len(placement.placed), history.dim()
+        limits.check_vocabulary(pages, dim, "Raise --min-count, or train a new space.")
         if dry_run:
             decisions = placement.placed + placement.pending
             shown = decision_table(decisions, "placements", "pending")

@@ -8,6 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from stablevec import clock
 from stablevec.lineage import PageRun, Run, Snapshot
 from stablevec.options import Pooling
 from stablevec.storage import parquet
@@ -40,7 +41,11 @@ class History:
 
     @cached_property
     def versions(self) -> list[Entry[PageRun]]:
-        return [entry for entry in self.entries(PageRun) if entry.run.scores.added]
+        return [
+            entry
+            for entry in self.entries(PageRun)
+            if entry.run.scores.added or entry.run.withdraws
+        ]
 
     @property
     def trained(self) -> PageRun:
@@ -49,6 +54,37 @@ class History:
     @property
     def latest(self) -> PageRun:
         return self.versions[-1].run
+
+    def standing(self, versions: list[Entry[PageRun]] | None = None) -> list[Entry[PageRun]]:
+        """Those of `versions`, by default all, whose pages none of them withdraws."""
+        versions = self.versions if versions is None else versions
+        gone = {run.withdraws for run, _ in versions}
+        return [e for e in versions if not e.run.withdraws and e.run.version not in gone]
+
+    def withdrawn_at(self, run: PageRun | Snapshot) -> datetime | None:
+        """When a revert ended a version's pages, or a snapshot that is built on them."""
+        oldest = 1 if isinstance(run, Snapshot) else run.version
+        for revert, _ in self.reverts:
+            if oldest <= (revert.withdraws or 0) <= run.version < revert.version:
+                return revert.effective_at
+        return None
+
+    @cached_property
+    def reverts(self) -> list[Entry[PageRun]]:
+        return [entry for entry in self.versions if entry.run.withdraws]
+
+    @cached_property
+    def last_entry(self) -> Entry[PageRun]:
+        """The last training, import or refresh that no revert has undone."""
+        runs = reversed(self.entries(PageRun))
+        return next(e for e in runs if not (e.run.withdraws or self.withdrawn_at(e.run)))
+
+    @property
+    def last_run(self) -> PageRun:
+        return self.last_entry.run
+
+    def now(self) -> datetime:
+        return time_after(self.commits)
 
     @property
     def first_event(self) -> datetime | None:
@@ -84,19 +120,29 @@ class History:
     def read(
         self, table: str, entries: list[Entry[Kind]], columns: list[str] | None = None
     ) -> pa.Table:
-        """The rows that `entries` wrote to `table`, once their checksums are verified."""
+        """The rows that `entries` wrote to `table`, once their checksums are verified.
+
+        Those of a version that another of the `entries` withdraws are left out.
+        """
         parts = [SCHEMAS[table].empty_table().select(columns or SCHEMAS[table].names)]
-        for _, commit in entries:
-            if table in commit.files:
-                path = self.layout.data(commit.id, table)
-                parquet.verify(path, commit.files[table])
-                parts.append(parquet.read_table(path, columns).cast(parts[0].schema))
+        of_pages: list[Entry[PageRun]] = [
+            Entry(run, commit) for run, commit in entries if isinstance(run, PageRun)
+        ]
+        for _, commit in self.standing(of_pages) if of_pages else entries:
+            if file := commit.files.get(table):
+                rows = parquet.read_checked(self.layout.file(commit, table), file, columns)
+                parts.append(rows.cast(parts[0].schema))
         return pa.concat_tables(parts)
 
     def vectors(self, versions: list[Entry[PageRun]]) -> tuple[pa.StringArray, np.ndarray]:
         """The pages that `versions` added, and their embeddings."""
         rows = self.read("pages", versions, ["page", "embedding"])
         return rows["page"].combine_chunks(), to_matrix(rows["embedding"], self.dim())
+
+
+def time_after(commits: list[Commit]) -> datetime:
+    """Now, unless a clock was set back: later commits win ties, so their times must rise."""
+    return max([clock.now(), *(commit.committed_at + clock.TICK for commit in commits[-1:])])
 
 
 def space_names(commits: list[Commit]) -> list[str]:

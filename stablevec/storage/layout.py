@@ -2,10 +2,10 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
 from stablevec.errors import InputError
 from stablevec.lineage import Run, Snapshot
+from stablevec.places import Place
 from stablevec.storage.manifest import Commit
 
 EMPTY = "empty.parquet"
@@ -29,37 +29,50 @@ def view_name(space: str, pooling: str | None = None) -> str:
     return name.replace("-", "_")  # Feast makes a SQLite table of this name, unquoted
 
 
+def table_of(key: str) -> str:
+    """A commit's files are keyed by table or, if it has several of one, as `clients.mean`."""
+    return key.partition(".")[0]
+
+
 @dataclass(frozen=True)
 class Layout:
-    root: Path
+    root: Place
 
     @property
-    def scratch(self) -> Path:
+    def scratch(self) -> Place:
         """Where unfinished files are written: no reader lists this folder."""
         return self.root / "data"
 
-    def manifest(self, number: int) -> Path:
-        return self.root / "commits" / f"{number:010}.json"
+    def manifest(self, number: int) -> Place:
+        return self.root / f"commits/{number:010}.json"
 
-    def data(self, commit_id: str, table: str) -> Path:
-        return self.root / "data" / f"{commit_id}-{table}.parquet"
+    def data(self, commit_id: str, key: str) -> Place:
+        return self.root / f"data/{commit_id}-{key}.parquet"
 
-    def folder(self, table: str, space: str = "", pooling: str = "") -> Path:
+    def file(self, commit: Commit, key: str) -> Place:
+        """Where a commit's rows are now: an erasure moves those that it keeps."""
+        return self.data(*commit.files[key].moved or (commit.id, key))
+
+    def folder(self, table: str, space: str = "", pooling: str = "") -> Place:
         """A folder for readers that take every file they find: Feast and plain DuckDB."""
         return self.root / "tables" / table / space / (pooling if table == "clients" else "")
 
-    def folder_of(self, table: str, run: Run) -> Path:
-        return self.folder(table, run.space, run.pooling if isinstance(run, Snapshot) else "")
+    def folder_of(self, key: str, run: Run) -> Place:
+        pooling = run.pooling if isinstance(run, Snapshot) else key.partition(".")[2]
+        return self.folder(table_of(key), run.space, pooling)
 
-    def links(self, commit: Commit) -> list[tuple[Path, Path]]:
+    def published(self, commit: Commit, key: str) -> Place:
+        assert isinstance(commit.change, Run)
+        return self.folder_of(key, commit.change) / f"{commit.id}.parquet"
+
+    def links(self, commit: Commit) -> list[tuple[Place, Place]]:
         """Each file of a commit and its name under tables/, in the order they are published.
 
         The manifest is last: the SQL views show only commits whose manifest is there.
         """
-        run, manifest = commit.change, self.manifest(commit.number)
+        manifest, keys = self.manifest(commit.number), commit.files
         tables = [
-            (self.data(commit.id, table), self.folder_of(table, run) / f"{commit.id}.parquet")
-            for table in commit.files
-            if isinstance(run, Run)
+            (self.file(commit, key), self.published(commit, key))
+            for key in (keys if isinstance(commit.change, Run) else ())
         ]
         return [*tables, (manifest, self.folder("commits") / manifest.name)]

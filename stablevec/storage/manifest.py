@@ -3,7 +3,6 @@
 import hashlib
 import re
 from datetime import datetime
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, ValidationError
@@ -11,8 +10,9 @@ from pydantic import Field, ValidationError
 from stablevec.errors import StoreError
 from stablevec.lineage import Change
 from stablevec.options import Record
+from stablevec.places import Place
 
-FORMAT = 1
+FORMAT = 2
 _UNSIGNED = "0" * 64
 
 
@@ -20,6 +20,8 @@ class DataFile(Record):
     rows: int
     bytes: int
     sha256: str
+    # The commit and key under which an erasure wrote the file again. Derived, never stored.
+    moved: tuple[str, str] | None = Field(default=None, exclude=True)
 
 
 class Commit(Record):
@@ -30,7 +32,7 @@ class Commit(Record):
     parent: str | None  # the previous manifest's checksum
     committed_at: datetime
     change: Change
-    files: dict[Annotated[str, Field(pattern="^[a-z_]+$")], DataFile]  # by table
+    files: dict[Annotated[str, Field(pattern=r"^[a-z_]+(\.[\w-]+)?$")], DataFile]
     libraries: dict[str, str]
 
     def signed(self) -> bytes:
@@ -38,9 +40,9 @@ class Commit(Record):
         return text.replace(_UNSIGNED.encode(), hashlib.sha256(text).hexdigest().encode(), 1)
 
 
-def read_manifest(path: Path) -> Commit:
+def read_manifest(path: Place) -> Commit:
     try:
-        text = path.read_bytes()
+        text = path.read()
     except FileNotFoundError:
         raise StoreError.damaged(path, "is missing") from None
     found = re.match(rb'\{\s*"checksum": "([0-9a-f]{64})"', text)

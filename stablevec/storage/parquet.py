@@ -1,27 +1,41 @@
 """Writing a stored table, and reading it back only if it is what was written."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stablevec.errors import StoreError
-from stablevec.storage import disk
+from stablevec.places import Place
 from stablevec.storage.manifest import DataFile
 from stablevec.storage.schemas import ROW_GROUP, VECTOR
 
 
-def write_table(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> DataFile:
+class _Hashing:
+    """Passes bytes on to a file, and sums them up on their way."""
+
+    closed = False
+
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.digest, self.size = file, hashlib.sha256(), 0
+
+    def write(self, content: bytes) -> None:
+        self.digest.update(content)
+        self.size += self.file.write(content)
+
+
+def write_table(path: Place, schema: pa.Schema, parts: Iterable[pa.Table]) -> DataFile:
     """Each part starts a new row group."""
     # Floats gain nothing from compression or dictionaries. Left plain, in one page per row
     # group, they can be mapped into memory as they lie: see `VectorFile`.
     small, rows = [field.name for field in schema if field.type != VECTOR], 0
     distinct = ("page", "client_id", "checksum")
     with (
-        disk.create(path) as file,
+        path.create() as file,
         pq.ParquetWriter(
-            file,
+            sink := _Hashing(file),
             schema,
             data_page_size=1 << 30,
             compression=dict.fromkeys(small, "snappy"),
@@ -33,16 +47,35 @@ def write_table(path: Path, schema: pa.Schema, parts: Iterable[pa.Table]) -> Dat
         for part in filter(len, parts):
             writer.write_table(part, ROW_GROUP)
             rows += len(part)
-    return DataFile(rows=rows, bytes=path.stat().st_size, sha256=disk.sha256(path))
+    return DataFile(rows=rows, bytes=sink.size, sha256=sink.digest.hexdigest())
 
 
-def verify(path: Path, file: DataFile) -> None:
-    if not path.is_file():
+def whole_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """The same rows, cut so that every row group but the last is full."""
+    rest: list[pa.Table] = []
+    for part in parts:
+        rows = pa.concat_tables([*rest, part])
+        whole = len(rows) - len(rows) % ROW_GROUP
+        yield rows[:whole]
+        rest = [rows[whole:]] if whole < len(rows) else []
+    yield from rest
+
+
+def verify(path: Place, file: DataFile) -> None:
+    if not (status := path.status()):
         raise StoreError.damaged(path, "is missing")
-    if path.stat().st_size != file.bytes or disk.sha256(path) != file.sha256:
+    if status.size != file.bytes or path.sha256() != file.sha256:
         raise StoreError.damaged(path)
 
 
-def read_table(path: Path, columns: Sequence[str] | None = None) -> pa.Table:
-    with pq.ParquetFile(path) as file:
-        return file.read(columns).replace_schema_metadata()
+def read_checked(path: Place, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
+    verify(path, file)
+    with path.open() as source:
+        return pq.ParquetFile(source).read(columns).replace_schema_metadata()
+
+
+def read_groups(path: Place, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    with path.open() as source:
+        file = pq.ParquetFile(source)
+        for group in range(file.num_row_groups):
+            yield file.read_row_group(group, columns)

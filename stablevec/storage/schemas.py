@@ -58,6 +58,7 @@ _COLUMNS = {
     },
 }
 SCHEMAS = {name: pa.schema(columns | _WRITTEN) for name, columns in _COLUMNS.items()}
+FORGOTTEN = pa.schema({"key": pa.binary(), "hash": pa.binary()})  # is never published
 
 
 def checksums(matrix: np.ndarray) -> np.ndarray:

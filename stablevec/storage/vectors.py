@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -17,6 +16,7 @@ import pyarrow.parquet as pq
 
 from stablevec.errors import StoreError
 from stablevec.lineage import PageRun, Snapshot
+from stablevec.places import Place
 from stablevec.storage import parquet
 from stablevec.storage.history import Entry, History
 from stablevec.storage.manifest import DataFile
@@ -27,26 +27,29 @@ from stablevec.storage.schemas import ROW_GROUP, checksums
 class VectorFile:
     """One version's new pages, or one snapshot. Null rows come last, in groups of their own."""
 
-    path: Path
+    path: Place
     file: DataFile
     key: str
     live: int
     dim: int
     time: datetime  # the event time of the live rows
     committed_at: datetime
+    ends: datetime | None  # when a revert withdrew them
 
     @classmethod
-    def of(cls, history: History, entry: Entry[PageRun] | Entry[Snapshot]) -> Self:
+    def of(cls, history: History, entry: Entry[PageRun] | Entry[Snapshot], table: str = "") -> Self:
+        """`table` picks one of a revert's files of null rows."""
         run, commit = entry.run, entry.commit
-        table, key = ("clients", "client_id") if isinstance(run, Snapshot) else ("pages", "page")
+        table = table or ("clients" if isinstance(run, Snapshot) else "pages")
         return cls(
-            path=history.layout.data(commit.id, table),
+            path=history.layout.file(commit, table),
             file=commit.files[table],
-            key=key,
+            key="page" if table == "pages" else "client_id",
             live=run.clients if isinstance(run, Snapshot) else run.scores.added,
             dim=run.dim if isinstance(run, Snapshot) else history.dim(),
-            time=run.window.until,
+            time=run.as_of if isinstance(run, Snapshot) else run.effective_at,
             committed_at=commit.committed_at,
+            ends=history.withdrawn_at(run),
         )
 
     @property
@@ -73,7 +76,7 @@ class VectorFile:
         chunk = self._chunk(group, "embedding.list.element")
         shape = (min(self.live - group * ROW_GROUP, ROW_GROUP), 4 * self.dim)
         start = chunk.data_page_offset + chunk.total_compressed_size - shape[0] * shape[1]
-        return np.asarray(np.memmap(self.path, np.uint8, "r", start, shape))
+        return self.path.view(start, shape[0] * shape[1]).reshape(shape)
 
     def check(self, vectors: np.ndarray, expected: np.ndarray) -> None:
         """Hold some mapped vectors against their rows' `checksum` column."""
@@ -82,9 +85,14 @@ class VectorFile:
 
     @cached_property
     def _metadata(self) -> pq.FileMetaData:
-        if not self.path.is_file() or self.path.stat().st_size != self.file.bytes:
+        if not (status := self.path.status()) or status.size != self.file.bytes:
             self.verify()
-        return pq.read_metadata(self.path)
+        try:
+            with self.path.open() as source:
+                return pq.read_metadata(source)
+        except (OSError, pa.ArrowException):
+            self.verify()
+            raise
 
     def _chunk(self, group: int, column: str) -> pq.ColumnChunkMetaData:
         paths = [each.path for each in self._metadata.schema]
@@ -93,7 +101,8 @@ class VectorFile:
     def _read(self, groups: Sequence[int], columns: Sequence[str]) -> pa.Table:
         options = {"metadata": self._metadata, "page_checksum_verification": True}
         try:
-            with pq.ParquetFile(self.path, pre_buffer=False, **options) as file:
+            with self.path.open() as source:
+                file = pq.ParquetFile(source, pre_buffer=False, **options)
                 return file.read_row_groups(groups, columns, use_threads=False)
         except (OSError, pa.ArrowException) as error:
             raise StoreError.damaged(self.path, f"is damaged: {error}") from None

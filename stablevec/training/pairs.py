@@ -17,14 +17,13 @@ def count_pairs(sessions: Sessions, vocabulary: np.ndarray, context: int) -> csr
     vocabulary are dropped first, as in word2vec. Integers make the sums exact in any order.
     """
     size = len(vocabulary)
-    number = np.full(len(sessions.clients), size, np.int32)
+    number = np.full(sessions.pages, size, np.int32)
     number[vocabulary] = np.arange(size)
     tokens = _lay_out(sessions.page, sessions.opens, number, size, context)
     offsets, positions = group_rows(tokens, size + 1)
     offsets = offsets[:-1]  # the last group is the padding
     room = np.minimum(np.diff(offsets) * 2 * context, size)
-    largest = np.diff(offsets).max(initial=0) * context * (context + 1)
-    kind = np.int32 if largest < 2**31 else np.int64
+    kind = count_type(np.diff(offsets).max(initial=0), context)
 
     def count(start: int, stop: int) -> Rows:
         rows = Rows.empty(stop - start, room[start:stop].sum(), kind)
@@ -32,6 +31,11 @@ def count_pairs(sessions: Sessions, vocabulary: np.ndarray, context: int) -> csr
         return rows
 
     return stack(parallel.blocks(count, offsets), Rows.empty(size, room.sum(), kind), size)
+
+
+def count_type(events: int, context: int) -> type:
+    """What holds the counts of a page with so many events."""
+    return np.int32 if events * context * (context + 1) < 2**31 else np.int64
 
 
 @kernel

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from threadpoolctl import threadpool_limits
 
-from stablevec.errors import needs_extra
+from stablevec.errors import InputError, needs_extra
 from stablevec.options import Training
 from stablevec.progress import progress
 from stablevec.training.association import Association
@@ -43,6 +43,13 @@ def load(trainer: str) -> Fit:
         return import_module(f"{__package__}.{module}").fit
 
 
+def check(trainer: str, distributed: bool) -> None:
+    """Refuse before the events are read."""
+    if distributed and trainer in ("cbow", "lstm"):
+        raise InputError(f"The {trainer} trainer needs all sessions on one machine, not on Spark.")
+    load(trainer)
+
+
 def fit(corpus: Corpus, training: Training) -> tuple[np.ndarray, np.ndarray]:
     """Embeddings and context vectors, a row a page.
 
@@ -51,6 +58,8 @@ def fit(corpus: Corpus, training: Training) -> tuple[np.ndarray, np.ndarray]:
     trainer = load(training.trainer)
     with threadpool_limits(1), progress("Training"):  # BLAS changes bits with its thread count
         vectors = trainer(corpus, training).astype(np.float32, copy=False)
+    if not np.isfinite(vectors).all():
+        raise InputError(f"The {training.trainer} trainer diverged on this input. Try another.")
     if (lacking := training.dim - vectors.shape[1]) > 0:  # few pages span few dimensions
         vectors = np.pad(vectors, [(0, 0), (0, lacking)])
     embeddings, contexts = map(np.ascontiguousarray, np.hsplit(vectors, [training.dim]))

@@ -1,0 +1,122 @@
+"""Data in parts, each of which fits in memory. Code written against it runs on any engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
+from operator import add, call
+from typing import Any, Generic, TypeVar
+
+from stablevec.compute import parallel
+from stablevec.compute.spill import Spill
+
+Item = TypeVar("Item")
+Other = TypeVar("Other")
+Result = TypeVar("Result")
+
+
+class Parts(ABC, Generic[Item]):
+    """An ordered collection that is computed anew each time it is read, unless it is `kept`."""
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[Item]:
+        """Brings each part to this process, so it is for small ones."""
+
+    @abstractmethod
+    def map(self, work: Callable[[Item], Other]) -> "Parts[Other]": ...
+
+    @abstractmethod
+    def kept(self, if_free: bool = False) -> "Parts[Item]":
+        """Computed only once; with `if_free`, only if that takes no disk."""
+
+    @abstractmethod
+    def regroup(
+        self,
+        split: Callable[[Iterable[Item]], Iterable[Sequence[Other]]],
+        join: Callable[[list[Other]], Result],
+        groups: int,
+    ) -> "Parts[Result]":
+        """`split` turns consecutive parts into rows of one share a group. Each group's shares are
+        then joined, in order."""
+
+    @abstractmethod
+    def release(self) -> None:
+        """Free the room that the parts take here. They are not read again."""
+
+    @abstractmethod
+    def total(self, work: Callable[[Item], list[Other]]) -> list[Other]:
+        """The sum over all parts, for each place in the lists that `work` returns."""
+
+    @abstractmethod
+    def funnel(
+        self, expand: Callable[[Item], Iterable[Other]], take: Callable[[Iterable[Other]], Result]
+    ) -> Result:
+        """Pass all that the parts expand to, in order, to one call of `take`, wherever they are."""
+
+
+class LocalParts(Parts[Item]):
+    """Parts on this machine. Several are worked on at once, and kept in a temporary file."""
+
+    def __init__(self, loaders: list[Callable[[], Item]]) -> None:
+        self._loaders = loaders
+
+    @classmethod
+    def of(cls, *items: Item) -> "LocalParts[Item]":
+        return cls([partial(_itself, item) for item in items])
+
+    def __iter__(self) -> Iterator[Item]:
+        if len(self._loaders) == 1:
+            return map(call, self._loaders)
+        return parallel.stream(call, self._loaders, ahead=1)
+
+    def map(self, work: Callable[[Item], Other]) -> "LocalParts[Other]":
+        return LocalParts([partial(_apply, work, load) for load in self._loaders])
+
+    def kept(self, if_free: bool = False) -> "LocalParts[Item]":
+        if len(self._loaders) == 1:
+            return LocalParts.of(*self)
+        return self if if_free else LocalParts(list(self.map(Spill().put)))
+
+    def regroup(
+        self,
+        split: Callable[[Iterable[Item]], Iterable[Sequence[Other]]],
+        join: Callable[[list[Other]], Result],
+        groups: int,
+    ) -> "LocalParts[Result]":
+        loaders = self._loaders
+        spill, step = Spill(), -(-len(loaders) // groups)
+
+        def cut(start: int) -> list[list[Callable[[], Other]]]:
+            rows = split(map(call, loaders[start : start + step]))
+            return [[spill.put(share) for share in row] for row in rows]
+
+        rows = chain.from_iterable(parallel.stream(cut, range(0, len(loaders), step)))
+        columns = LocalParts.of(*zip(*rows, strict=True))
+        return columns.map(lambda shares: join([load() for load in shares]))
+
+    def release(self) -> None:
+        self._loaders = []
+
+    def total(self, work: Callable[[Item], list[Other]]) -> list[Other]:
+        sums: list[Any] = []
+        for terms in self.map(work):
+            # One at a time and in place, so that the sums are never held twice.
+            for at, each in enumerate(
+                parallel.stream(lambda pair: add(*pair), zip(sums, terms, strict=False))
+            ):
+                sums[at] = each
+            sums = sums or terms
+        return sums
+
+    def funnel(
+        self, expand: Callable[[Item], Iterable[Other]], take: Callable[[Iterable[Other]], Result]
+    ) -> Result:
+        return take(chain.from_iterable(map(expand, self)))
+
+
+def _itself(item: Item) -> Item:
+    return item
+
+
+def _apply(work: Callable[[Item], Other], load: Callable[[], Item]) -> Other:
+    return work(load())

@@ -1,0 +1,66 @@
+"""Parts as a Spark RDD."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import add, itemgetter
+from typing import Any
+
+from pyspark import RDD, StorageLevel
+
+from stablevec.compute.parts import Item, Other, Parts, Result
+
+REDUCERS = 8
+
+
+class SparkParts(Parts[Item]):
+    def __init__(self, rdd: RDD, persisted: list[RDD]) -> None:
+        """`persisted` gathers what the engine must free at the end."""
+        self._rdd, self._persisted = rdd, persisted
+
+    def __iter__(self) -> Iterator[Item]:
+        return iter(self._rdd.collect())
+
+    def map(self, work: Callable[[Item], Other]) -> "SparkParts[Other]":
+        return SparkParts(self._rdd.map(work), self._persisted)
+
+    def kept(self, if_free: bool = False) -> "SparkParts[Item]":
+        if not if_free:
+            self._persisted.append(self._rdd.persist(StorageLevel.DISK_ONLY))
+        return self
+
+    def regroup(
+        self,
+        split: Callable[[Iterable[Item]], Iterable[Sequence[Other]]],
+        join: Callable[[list[Other]], Result],
+        groups: int,
+    ) -> "SparkParts[Result]":
+        def deal(partition: int, items: Iterable[Item]) -> Iterator[tuple[int, Any]]:
+            for number, row in enumerate(split(items)):
+                for group, share in enumerate(row):
+                    yield group, ((partition, number), share)
+
+        def gather(pairs: Iterable[tuple[int, Any]]) -> list[Result]:
+            shares = sorted(map(itemgetter(1), pairs), key=itemgetter(0))
+            return [join([share for _, share in shares])]
+
+        dealt = self._rdd.mapPartitionsWithIndex(deal).partitionBy(groups, int)
+        return SparkParts(dealt.mapPartitions(gather), self._persisted)
+
+    def release(self) -> None:
+        """Nothing is held here, and Spark may need its copy to redo a lost task."""
+
+    def total(self, work: Callable[[Item], list[Other]]) -> list[Other]:
+        sums = self._rdd.flatMap(lambda item: enumerate(work(item))).reduceByKey(add, REDUCERS, int)
+        # A partition at a time, since one job's results may not exceed a gigabyte.
+        return [each for _, each in sorted(sums.toLocalIterator(True), key=itemgetter(0))]
+
+    def funnel(
+        self, expand: Callable[[Item], Iterable[Other]], take: Callable[[Iterable[Other]], Result]
+    ) -> Result:
+        def numbered(partition: int, items: Iterable[Item]) -> Iterator[tuple[Any, Other]]:
+            results = (each for item in items for each in expand(item))
+            return (((partition, number), each) for number, each in enumerate(results))
+
+        single = self._rdd.mapPartitionsWithIndex(numbered).repartitionAndSortWithinPartitions(
+            1, len
+        )
+        return single.mapPartitions(lambda pairs: [take(map(itemgetter(1), pairs))]).collect()[0]

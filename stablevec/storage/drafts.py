@@ -1,0 +1,64 @@
+"""A run and its rows, on their way to becoming files."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from typing import Generic, TypeAlias, TypeVar
+
+import pyarrow as pa
+
+from stablevec.lineage import Change, Erasure, PageRun, Run, Snapshot
+from stablevec.places import Place
+from stablevec.storage import parquet
+from stablevec.storage.layout import EMPTY, Layout, table_of
+from stablevec.storage.manifest import DataFile
+from stablevec.storage.schemas import FORGOTTEN, SCHEMAS
+
+Kind = TypeVar("Kind", PageRun, Snapshot, Erasure)
+Write: TypeAlias = Callable[[Iterable[pa.Table]], DataFile]
+# Whole, in parts, or a function that takes the writing to where the parts are.
+Rows: TypeAlias = pa.Table | Iterable[pa.Table] | Callable[[Write], DataFile]
+
+
+@dataclass(frozen=True)
+class Draft(Generic[Kind]):
+    run: Kind
+    tables: Mapping[str, Rows] = field(default_factory=dict)
+    about: Mapping[str, Change] = field(default_factory=dict)  # for rows that another run made
+
+    def write(self, layout: Layout, commit_id: str, now: datetime) -> dict[str, DataFile]:
+        """Write each table under the commit's own name, with who wrote it and when."""
+        run, files = self.run, {}
+        stamps = {"space": getattr(run, "space", None), "commit_id": commit_id, "written_at": now}
+        for key, rows in self.tables.items():
+            lineage = {"stablevec": self.about.get(key, run).model_dump_json()}
+            schema = FORGOTTEN if key == "forgotten" else SCHEMAS[table_of(key)]
+            write = partial(
+                _write, layout.data(commit_id, key), schema.with_metadata(lineage), stamps
+            )
+            parts = [rows] if isinstance(rows, pa.Table) else rows
+            files[key] = parts(write) if callable(parts) else write(parts)
+            if not layout.data(commit_id, key).status():
+                raise FileNotFoundError(f"{layout.root} is not a store that all machines share.")
+            if isinstance(run, Run):
+                # Feast raises on a folder without files, even for the moment before publishing.
+                (layout.folder(table_of(key)) / EMPTY).copy_to(layout.folder_of(key, run) / EMPTY)
+        return files
+
+
+def _write(
+    path: Place, schema: pa.Schema, stamps: dict[str, object], parts: Iterable[pa.Table]
+) -> DataFile:
+    """A column that a part lacks is filled with its stamp, or else with nulls."""
+
+    def conform(rows: pa.Table) -> pa.Table:
+        columns = [
+            rows[name]
+            if name in rows.column_names
+            else pa.repeat(pa.scalar(stamps.get(name), kind), len(rows))
+            for name, kind in zip(schema.names, schema.types, strict=True)
+        ]
+        return pa.table(columns, schema=schema)
+
+    return parquet.write_table(path, schema, map(conform, parts))

@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
-from operator import add, call
-from typing import Any, Generic, TypeVar
+from operator import call
+from typing import Generic, TypeVar
+
+import pyarrow as pa
 
 from stablevec.compute import parallel
 from stablevec.compute.spill import Spill
@@ -21,6 +23,10 @@ class Parts(ABC, Generic[Item]):
     @abstractmethod
     def __iter__(self) -> Iterator[Item]:
         """Brings each part to this process, so it is for small ones."""
+
+    def one_by_one(self) -> Iterator[Item]:
+        """The same, for parts that are large together."""
+        return iter(self)
 
     @abstractmethod
     def map(self, work: Callable[[Item], Other]) -> "Parts[Other]": ...
@@ -44,10 +50,6 @@ class Parts(ABC, Generic[Item]):
         """Free the room that the parts take here. They are not read again."""
 
     @abstractmethod
-    def total(self, work: Callable[[Item], list[Other]]) -> list[Other]:
-        """The sum over all parts, for each place in the lists that `work` returns."""
-
-    @abstractmethod
     def funnel(
         self, expand: Callable[[Item], Iterable[Other]], take: Callable[[Iterable[Other]], Result]
     ) -> Result:
@@ -67,7 +69,12 @@ class LocalParts(Parts[Item]):
     def __iter__(self) -> Iterator[Item]:
         if len(self._loaders) == 1:
             return map(call, self._loaders)
-        return parallel.stream(call, self._loaders, ahead=1)
+        return self._stream()
+
+    def _stream(self) -> Iterator[Item]:
+        for item in parallel.stream(call, self._loaders, ahead=1):
+            yield item
+            _give_back()
 
     def map(self, work: Callable[[Item], Other]) -> "LocalParts[Other]":
         return LocalParts([partial(_apply, work, load) for load in self._loaders])
@@ -90,28 +97,24 @@ class LocalParts(Parts[Item]):
             rows = split(map(call, loaders[start : start + step]))
             return [[spill.put(share) for share in row] for row in rows]
 
-        rows = chain.from_iterable(parallel.stream(cut, range(0, len(loaders), step)))
+        rows = [*chain.from_iterable(parallel.stream(cut, range(0, len(loaders), step)))]
+        _give_back()
         columns = LocalParts.of(*zip(*rows, strict=True))
         return columns.map(lambda shares: join([load() for load in shares]))
 
     def release(self) -> None:
         self._loaders = []
 
-    def total(self, work: Callable[[Item], list[Other]]) -> list[Other]:
-        sums: list[Any] = []
-        for terms in self.map(work):
-            # One at a time and in place, so that the sums are never held twice.
-            for at, each in enumerate(
-                parallel.stream(lambda pair: add(*pair), zip(sums, terms, strict=False))
-            ):
-                sums[at] = each
-            sums = sums or terms
-        return sums
-
     def funnel(
         self, expand: Callable[[Item], Iterable[Other]], take: Callable[[Iterable[Other]], Result]
     ) -> Result:
         return take(chain.from_iterable(map(expand, self)))
+
+
+def _give_back() -> None:
+    """Allocators keep freed memory for each thread, which would count against the limit."""
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()
 
 
 def _itself(item: Item) -> Item:

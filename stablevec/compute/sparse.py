@@ -19,19 +19,21 @@ class Rows(NamedTuple):
         return cls(np.zeros(rows, np.int64), np.empty(room, np.int32), np.empty(room, kind))
 
 
-def stack(blocks: Iterable[Rows], into: Rows, width: int) -> csr_array:
-    row = used = 0
-    for lengths, columns, values in blocks:
-        count = lengths.sum()
-        into.lengths[row : row + len(lengths)] = lengths
-        into.columns[used : used + count] = columns[:count]
-        into.values[used : used + count] = values[:count]
-        row, used = row + len(lengths), used + count
-    offsets = np.append(0, np.cumsum(into.lengths)).astype(np.int32 if used < 2**31 else np.int64)
-    # Shrunk in place: scipy would copy a slice of a much larger array.
-    for entries in (into.columns, into.values):
-        entries.resize(used, refcheck=False)
-    return csr_array((into.values, into.columns, offsets), shape=(row, width))
+def stack(blocks: Iterable[Rows], width: int) -> csr_array:
+    """The matrix grows in place, so it is never held twice."""
+    lengths, entries = [np.zeros(1, np.int64)], list[np.ndarray]()
+    for block in blocks:
+        lengths.append(block.lengths)
+        entries, count = (
+            entries or [np.empty(0, each.dtype) for each in block[1:]],
+            block.lengths.sum(),
+        )
+        for whole, part in zip(entries, block[1:], strict=True):
+            whole.resize(len(whole) + count, refcheck=False)
+            whole[len(whole) - count :] = part[:count]
+    offsets = np.cumsum(np.concatenate(lengths))
+    offsets = offsets.astype(np.int32 if offsets[-1] < 2**31 else np.int64)
+    return csr_array((entries[1], entries[0], offsets), shape=(len(offsets) - 1, width))
 
 
 def others_only(part: csr_array, rows: np.ndarray) -> csr_array:

@@ -1,14 +1,12 @@
 """Parts as a Spark RDD."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from operator import add, itemgetter
+from operator import itemgetter
 from typing import Any
 
 from pyspark import RDD, StorageLevel
 
 from stablevec.compute.parts import Item, Other, Parts, Result
-
-REDUCERS = 8
 
 
 class SparkParts(Parts[Item]):
@@ -18,6 +16,11 @@ class SparkParts(Parts[Item]):
 
     def __iter__(self) -> Iterator[Item]:
         return iter(self._rdd.collect())
+
+    def one_by_one(self) -> Iterator[Item]:
+        """One job's results may not exceed a gigabyte. They are first computed side by side."""
+        self.kept()._rdd.count()
+        return self._rdd.toLocalIterator(prefetchPartitions=True)
 
     def map(self, work: Callable[[Item], Other]) -> "SparkParts[Other]":
         return SparkParts(self._rdd.map(work), self._persisted)
@@ -47,11 +50,6 @@ class SparkParts(Parts[Item]):
 
     def release(self) -> None:
         """Nothing is held here, and Spark may need its copy to redo a lost task."""
-
-    def total(self, work: Callable[[Item], list[Other]]) -> list[Other]:
-        sums = self._rdd.flatMap(lambda item: enumerate(work(item))).reduceByKey(add, REDUCERS, int)
-        # A partition at a time, since one job's results may not exceed a gigabyte.
-        return [each for _, each in sorted(sums.toLocalIterator(True), key=itemgetter(0))]
 
     def funnel(
         self, expand: Callable[[Item], Iterable[Other]], take: Callable[[Iterable[Other]], Result]

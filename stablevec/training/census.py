@@ -1,7 +1,7 @@
 """A window's events as a census of its pages, with the pair counts of those that can be trained."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import chain, pairwise
@@ -25,7 +25,6 @@ from stablevec.training.pairs import count_pairs, count_type
 
 # A session is a bot's if it has more events than this, and so many times the median session's.
 BOT_EVENTS, BOT_RATIO = 2000, 100
-BLOCKS = 64  # of rows, in which the shards' counts are added up
 
 
 @dataclass(frozen=True)
@@ -125,17 +124,25 @@ def _count(
     size, kind = len(vocabulary), count_type(events.max(initial=0), context)
     if shards == 1 or not size:
         return next(iter(sessions.map(lambda each: count_pairs(each, vocabulary, context))))
-    work = np.cumsum(np.minimum(events, size))
-    cuts = np.unique([0, *np.searchsorted(work, work[-1] * np.arange(BLOCKS) / BLOCKS), size])
+    # The shards' counts are added up in blocks of rows, each about as large as one shard's.
+    work = np.cumsum(np.sqrt(events))
+    cuts = np.unique([0, *np.searchsorted(work, work[-1] * np.arange(shards) / shards), size])
 
-    def blocks(each: Sessions) -> list[csr_array]:
-        pairs = count_pairs(each, vocabulary, context).astype(kind, copy=False)
-        return [pairs[start:stop] for start, stop in pairwise(cuts)]
+    def blocks(some: Iterable[Sessions]) -> Iterator[list[csr_array]]:
+        for each in some:
+            pairs = count_pairs(each, vocabulary, context).astype(kind, copy=False)
+            yield [pairs[start:stop] for start, stop in pairwise(cuts)]
 
-    sums = sessions.total(blocks)[::-1]
-    room = Rows.empty(size, sum(block.nnz for block in sums), kind)
-    freed = (sums.pop() for _ in range(len(sums)))
-    return stack((Rows(np.diff(b.indptr), b.indices, b.data) for b in freed), room, size)
+    sums = sessions.regroup(blocks, _sum, len(cuts) - 1).one_by_one()
+    return stack(
+        (Rows(np.diff(b.indptr), b.indices.astype(np.int32, copy=False), b.data) for b in sums),
+        size,
+    )
+
+
+def _sum(blocks: list[csr_array]) -> csr_array:
+    half = len(blocks) // 2
+    return _sum(blocks[:half]) + _sum(blocks[half:]) if half else blocks[0]
 
 
 def _without_loners(pairs: csr_array, vocabulary: np.ndarray) -> tuple[csr_array, np.ndarray]:

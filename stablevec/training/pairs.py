@@ -30,7 +30,7 @@ def count_pairs(sessions: Sessions, vocabulary: np.ndarray, context: int) -> csr
         _count_rows(tokens, offsets[start : stop + 1], positions, size, context, *rows)
         return rows
 
-    return stack(parallel.blocks(count, offsets), Rows.empty(size, room.sum(), kind), size)
+    return stack(parallel.blocks(count, offsets), size)
 
 
 def count_type(events: int, context: int) -> type:

@@ -66,8 +66,7 @@ def _company(pairs: Association, group: np.ndarray, family: np.ndarray) -> csr_a
         _add_rows(offsets[start : stop + 1], members, *entries, group, family, *rows)
         return rows
 
-    room = Rows.empty(len(ends) - 1, ends[-1], np.float32)
-    counts = stack(parallel.blocks(block, ends), room, family.max() + 1)
+    counts = stack(parallel.blocks(block, ends), family.max() + 1)
     mass = np.add.reduceat(counts.data, counts.indptr[:-1])
     of_families = np.bincount(family, (mass / np.diff(offsets))[group])
     damped = scaled(counts, of_families**-0.5, mass**-0.5, out=counts.data)

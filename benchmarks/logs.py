@@ -12,20 +12,27 @@ SECTION_PAGES = 100
 
 
 def generate(
-    events: int, pages: int, session_length: float = 10, seed: int = 0, clients: int = 0
+    events: int,
+    pages: int,
+    session_length: float = 10,
+    seed: int = 0,
+    clients: int = 0,
+    days: int = 365,
+    pace: int = 20_000_000,
 ) -> pa.Table:
     """A year of clicks in time order, with text ids and by default four sessions a client.
 
     A session has a home section. Each click follows one of the last page's eight links (60%),
     picks a page of the home section (25%) or jumps anywhere by Zipf popularity (15%).
     One page in twenty is launched in October. The app is the same for every `seed`.
+    `pace` is the microseconds between clicks.
     """
     rng, app = np.random.default_rng(seed), np.random.default_rng(pages)
     lengths = rng.geometric(1 / session_length, int(1.1 * events / session_length) + 10)
     session = np.repeat(np.arange(len(lengths)), lengths)[:events]
     step = np.arange(events) - (np.cumsum(lengths) - lengths)[session]
-    start = rng.integers(0, 364 * DAY, len(lengths))
-    time = start[session] + step * 20_000_000 + rng.integers(0, 20_000_000, events)
+    start = rng.integers(0, (days - 1) * DAY, len(lengths))
+    time = start[session] + step * pace + rng.integers(0, pace, events)
 
     def zipf(size: int, among: int, power: float) -> np.ndarray:
         weights = np.arange(1, among + 1) ** -power

@@ -27,12 +27,14 @@ class Vectors(NamedTuple):
         return cls(pages["page"].to_pylist(), np.array(pages["embedding"].to_pylist(), np.float32))
 
 
-def train_gensim(events: pa.Table, folder: Path, seed: int = 0) -> tuple[Vectors, float]:
+def train_gensim(
+    events: pa.Table, folder: Path, seed: int = 0, dim: int = 40, least: int = 10
+) -> tuple[Vectors, float]:
     """The vectors, and the seconds of training alone: not the file's, nor the vocabulary's."""
     numbers, names = sessions(events)
     write_corpus(numbers, corpus := folder / "corpus.txt")
     model = Word2Vec(
-        sg=1, vector_size=40, window=5, min_count=10, workers=os.cpu_count(), seed=seed
+        sg=1, vector_size=dim, window=5, min_count=least, workers=os.cpu_count(), seed=seed
     )
     model.build_vocab(corpus_file=str(corpus))
     with Stopwatch() as watch:

@@ -2,10 +2,13 @@
 
 import sys
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.csv
+import pyarrow.json
 import pyarrow.parquet as pq
 from scipy.sparse import csr_array
 
@@ -20,7 +23,13 @@ def with_pandas(path: str, pages: pa.Array, window: list[tuple]) -> tuple:
 
 def with_arrow(path: str, pages: pa.Array, window: list[tuple]) -> tuple:
     names = ["client_id", "page"]
-    events = pq.read_table(path, columns=names, filters=window, read_dictionary=names)
+    if text := {".csv": pyarrow.csv.read_csv, ".jsonl": pyarrow.json.read_json}.get(
+        Path(path).suffix
+    ):
+        events = text(path)  # all of it lies in the window
+        events = pa.table({name: events[name].dictionary_encode() for name in names})
+    else:
+        events = pq.read_table(path, columns=names, filters=window, read_dictionary=names)
     client, page = (column.combine_chunks() for column in events.unify_dictionaries().columns)
     rows = pc.index_in(page.dictionary, pages).fill_null(-1).to_numpy()
     return client.dictionary, client.indices.to_numpy(), rows[page.indices.to_numpy()]

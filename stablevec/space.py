@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from stablevec import clock, rules
+from stablevec import clock, lookups, rules
 from stablevec.clock import When
-from stablevec.compute.neighbours import nearest
 from stablevec.errors import InputError
 from stablevec.exchange.writing import write_vectors
-from stablevec.lineage import Explanation, PageRun, Run, Snapshot
-from stablevec.storage.history import Entry, History
+from stablevec.lineage import Explanation, PageRun
+from stablevec.storage.history import History
 from stablevec.storage.layout import check_name
 from stablevec.storage.log import Log
 from stablevec.storage.schemas import to_matrix
@@ -174,7 +172,10 @@ class Space:
         history = self._history()
         if pooling not in history.poolings:
             raise InputError(f'{self.name} has no pooling "{pooling}". Pool once, to freeze it.')
-        (recipe, reading), versions = pool.settle(history, pooling, {}), _up_to(history, version)
+        (recipe, reading), versions = (
+            pool.settle(history, pooling, {}),
+            lookups.up_to(history, version),
+        )
         terms = pool.terms_of(history, recipe, pool.centres_of(history, pooling, recipe), versions)
         return Pooler(recipe, reading, terms, len(versions))
 
@@ -193,9 +194,10 @@ class Space:
         """Draw `pages` and the `top` nearest to each, as .png, .svg or .pdf."""
         from stablevec.audit.plot import plot_pages
 
-        known = self.pages()
-        rows = np.array([self._row(page, known["page"]) for page in dict.fromkeys(pages)], int)
-        plot_pages(known["page"], to_matrix(known["embedding"], self.dim), rows, top, Path(path))
+        history = self._history()
+        names, vectors = history.vectors(history.versions)
+        rows = [lookups.row_of(history, page, names) for page in dict.fromkeys(pages)]
+        plot_pages(names, vectors, np.array(rows, int), top, Path(path))
 
     def drift(
         self, events: Any, *, since: When | None = None, until: When | None = None, **options: Any
@@ -253,104 +255,35 @@ class Space:
 
     def pages(self, version: int | None = None) -> pa.Table:
         """The pages of a version (default: the newest), in the order they were added."""
-        history = self._history()
-        columns = ["page", "embedding", "version", "origin", "effective_at"]
-        return history.read("pages", _up_to(history, version), columns)
+        return lookups.pages(self._history(), version)
 
     def pending(self) -> pa.Table:
         """The pages that the last training or refresh left without a vector, and why."""
-        history = self._history()
-        columns = ["page", "events", "clients", "reason"]
-        return history.read("pending", [history.last_entry], columns)
+        return lookups.pending(self._history())
 
     def clients(self, as_of: When | None = None, pooling: str = "mean") -> pa.Table:
         """The pooling's latest snapshot at or before `as_of` (default: now)."""
         history = self._history()
         moment = clock.instant(as_of or "now", history.trained.reading.timezone)
-        entries = [entry for entry in history.snapshots(pooling) if entry.run.as_of <= moment]
-        if not entries:
-            raise InputError(
-                f'{self.name} has no "{pooling}" snapshot by {clock.show(moment)} '
-                f"(poolings: {', '.join(history.poolings) or 'none'})."
-            )
-        run, ended = entries[-1].run, history.withdrawn_at(entries[-1].run)
-        if run.pruned or (ended and ended <= moment):
-            fate = "was pruned" if run.pruned else "is built on reverted pages. Pool as of now"
-            raise InputError(f'The "{pooling}" snapshot as of {clock.show(run.as_of)} {fate}.')
-        columns = ["client_id", "as_of", "embedding", "version", "events", "coverage"]
-        return history.read("clients", entries[-1:], columns).slice(0, run.clients)
+        return lookups.clients(history, pooling, moment)
 
     def similar(self, page: str, top: int = 10, version: int | None = None) -> pa.Table:
         """The `top` other pages by cosine: page, similarity, version, origin."""
-        if top < 1:
-            raise InputError(f"--top must be 1 or more, not {top}.")
-        pages = self.pages(version)
-        row = self._row(page, pages["page"])
-        vectors = to_matrix(pages["embedding"], self.dim)
-        rows, cosines = nearest(vectors[[row]], vectors, top, own=np.array([row]))
-        found = pages.select(["page", "version", "origin"]).take(rows[0])
-        return found.add_column(1, "similarity", pa.array(cosines[0].astype(float)))
+        return lookups.similar(self._history(), page, top, version)
 
     def explain(self, page: str) -> Explanation:
         """How a page got its vector, or why it is pending."""
-        history = self._history()
-        places = [("placements", entry) for entry in history.standing()]
-        for table, entry in [*places, ("pending", history.last_entry)]:
-            rows = history.read(table, [entry]).drop_columns(["space", "written_at"])
-            if (row := pc.index(rows["page"], str(page)).as_py()) >= 0:
-                evidence = rows.slice(row, 1).to_pylist()[0]
-                if table == "placements":
-                    near = self.similar(page, version=entry.run.version)
-                    evidence["frozen_neighbours"] = near["page"].to_pylist()
-                files = history.read("inputs", [entry])["path"].to_pylist()
-                return Explanation(**evidence, run=entry.run, input_files=files)
-        raise self._no_vector(str(page), self.pages()["page"])
+        return lookups.explain(self._history(), page)
 
     def log(self) -> pa.Table:
-        """A row for each training, refresh and pooling of the space, oldest first."""
-        rows = [
-            {
-                "committed_at": commit.committed_at,
-                "kind": run.kind,
-                "version": run.version,
-                "until": run.window.until,
-                "events": run.window.events.used,
-                "coverage": run.coverage,
-                "outcome": run.outcome,
-            }
-            for run, commit in self._history().entries(Run)
-            if isinstance(run, PageRun | Snapshot)
-        ]
-        return pa.Table.from_pylist(rows)
-
-    def _row(self, page: str, pages: pa.ChunkedArray) -> int:
-        spellings = [str(page), str(page).lower()]
-        for spelling in spellings if self._history().trained.reading.cleaning else spellings[:1]:
-            if (row := pc.index(pages, spelling).as_py()) >= 0:
-                return row
-        raise self._no_vector(str(page), pages)
+        """A row for each run on the space, oldest first."""
+        return lookups.runs(self._history())
 
     def _history(self) -> History:
         return rules.check_exists(self._log.history(self.name))
-
-    def _no_vector(self, page: str, pages: pa.ChunkedArray) -> InputError:
-        from rapidfuzz import fuzz, process
-
-        if page in self.pending()["page"].to_pylist():
-            return InputError(f'"{page}" is pending: see `stablevec explain`.')
-        alike = process.extract(page, pages.to_pylist(), scorer=fuzz.ratio, limit=3)
-        names = ", ".join(f'"{name}"' for name, _, _ in alike)
-        return InputError(f'{self.name} has no page "{page}". The nearest names are {names}.')
 
 
 def _engine(events: Any, options: dict[str, Any]) -> "AbstractContextManager[Engine]":
     from stablevec.runs.resources import engine_for
 
     return engine_for(events, options)
-
-
-def _up_to(history: History, version: int | None) -> list[Entry[PageRun]]:
-    if version is not None and not 1 <= version <= len(history.versions):
-        last = len(history.versions)
-        raise InputError(f"{history.space} has no version {version}: they run from 1 to {last}.")
-    return history.versions[:version]

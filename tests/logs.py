@@ -99,3 +99,22 @@ def holders(folder, client):
         return [client] * (client.encode() in path.read_bytes() and "clients" in path.name)
 
     return [path for path in folder.rglob("*.parquet*") if client in names(path)]
+
+
+TOPICS = [
+    ["bill", "interest", "amount", "payment", "late", "due"],
+    ["house", "escrow", "mortgage", "lender", "deed", "tax"],
+    ["fraud", "theft", "police", "victim", "stolen", "scam"],
+    ["card", "chip", "limit", "merchant", "refund", "swipe"],
+]
+
+
+def complaints(count=400):
+    """One a day. From day 200 on, those about fraud mention a new word."""
+    rng, rows = np.random.default_rng(0), []
+    for number in range(count):
+        words = rng.choice(TOPICS[number % 4], 12).tolist()
+        words[5:5] = ["phishing"] * (number >= 200 and number % 4 == 2)
+        text = f'On XX/XX/XXXX the {" ".join(words).capitalize()},\n"$12.00" XXXX.'
+        rows.append({"id": f"{number:04}", "timestamp": day(number), "text": text})
+    return pa.Table.from_pylist(rows)

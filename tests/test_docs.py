@@ -1,14 +1,18 @@
 """The docs name every command and option, and their examples run."""
 
+import os
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.csv
 import pytest
 import typer
+from logs import complaints
 
+import stablevec.feast
 from stablevec import Store
 from stablevec.cli import app
 from stablevec.demo.tour import run_demo
@@ -35,19 +39,46 @@ def test_every_command_and_option_is_documented():
         assert [each for each in (name, *flags) if not re.search(rf"{each}\b(?!-)", text)] == []
 
 
+def test_every_public_name_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    names = [*stablevec.__all__, *stablevec.feast.__all__, *vars(Store), *vars(stablevec.Space)]
+    assert [
+        name for name in names if name[0] != "_" and not re.search(rf"[.`]{name}\b", text)
+    ] == []
+
+
+def test_every_link_leads_somewhere():
+    for page in [*PAGES, ROOT / "CHANGELOG.md", ROOT / "CONTRIBUTING.md"]:
+        for file, anchor in re.findall(r"\]\((?!http)([^#)]*)#?([^)]*)\)", page.read_text()):
+            content = (page.parent / file if file else page).read_text("latin-1")
+            headings = [each.lower().replace(" ", "-") for each in re.findall("\n#+ (.*)", content)]
+            assert not anchor or anchor in headings, (page.name, file, anchor)
+
+
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     run_demo(folder := tmp_path_factory.mktemp("demo"))
+    rows = complaints().rename_columns(
+        ["Complaint ID", "Date received", "Consumer complaint narrative"]
+    )
+    pyarrow.csv.write_csv(rows, folder / "complaints.csv")
     return folder
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if examples(page, "(?:python|sql)")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if examples(page, "(?:python|sql|sh)")],
+    ids=lambda page: page.name,
 )
 def test_the_examples_run_in_the_demo_folder(page, demo, tmp_path):
     folder = shutil.copytree(demo, tmp_path / "demo")
     program = "\n".join(examples(page, "python"))
-    result = subprocess.run([sys.executable, "-c", program], cwd=folder, capture_output=True)
-    assert result.returncode == 0, result.stderr.decode()
+    path = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for command in (
+        [sys.executable, "-c", program],
+        ["bash", "-ec", "".join(examples(page, "sh"))],
+    ):
+        result = subprocess.run(command, cwd=folder, env=path, capture_output=True)
+        assert result.returncode == 0, result.stderr.decode()
     for query in examples(page, "sql"):
         assert len(Store(folder / "store").sql(query))

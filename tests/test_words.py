@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from logs import day, vectors
+from logs import TOPICS, complaints, day, vectors
 from repos import online, open_repo
 from scipy.stats import spearmanr
 
@@ -21,24 +21,7 @@ from stablevec.events.documents import split_words
 from stablevec.options import Cleaning
 from stablevec.training import stems
 
-TOPICS = [
-    ["bill", "interest", "amount", "payment", "late", "due"],
-    ["house", "escrow", "mortgage", "lender", "deed", "tax"],
-    ["fraud", "theft", "police", "victim", "stolen", "scam"],
-    ["card", "chip", "limit", "merchant", "refund", "swipe"],
-]
 SMALL = {"text": True, "dim": 8}
-
-
-def complaints(count=400):
-    """One a day. From day 200 on, those about fraud mention a new word."""
-    rng, rows = np.random.default_rng(0), []
-    for number in range(count):
-        words = rng.choice(TOPICS[number % 4], 12).tolist()
-        words[5:5] = ["phishing"] * (number >= 200 and number % 4 == 2)
-        text = f'On XX/XX/XXXX the {" ".join(words).capitalize()},\n"$12.00" XXXX.'
-        rows.append({"id": f"{number:04}", "timestamp": day(number), "text": text})
-    return pa.Table.from_pylist(rows)
 
 
 def words_of(texts, **options):

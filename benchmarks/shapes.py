@@ -1,0 +1,233 @@
+"""Every feature through each interface, on small and ten times larger inputs of unusual shapes."""
+
+import argparse
+import contextlib
+import io
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from pathlib import Path
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+import scripts
+from logs import generate
+from measure import STABLEVEC, Stopwatch, header, row, run
+from peer import train_gensim
+from serving import VIEW, open_repo
+
+from stablevec import Store
+from stablevec.repo import init_repo
+
+END = "2024-12-31"
+SHAPES = {  # what differs from the usual log, given how many events there are
+    "usual": lambda n: {},
+    "few long sessions": lambda n: {"session_length": n / 200, "clients": 100, "pace": 200_000},
+    "one-page clients": lambda n: {"session_length": 1.2, "clients": 10 * n},
+    "a page for every 10 events": lambda n: {"pages": n // 10, "min_count": 1, "min_clients": 1},
+    "dim 300": lambda n: {"dim": 300},
+    "a file for every 500 events": lambda n: {"form": "files"},
+    "CSV": lambda n: {"form": "csv"},
+    "JSON Lines": lambda n: {"form": "jsonl"},
+}
+
+
+def seconds(job: Callable[[], object]) -> float:
+    with contextlib.redirect_stdout(io.StringIO()), Stopwatch() as watch:
+        job()
+    return watch.seconds
+
+
+def save(events: pa.Table, path: Path) -> Path:
+    if path.suffix == ".parquet":
+        pq.write_table(events, path)
+    elif path.suffix == ".csv":
+        pyarrow.csv.write_csv(events, path)
+    elif path.suffix == ".jsonl":
+        duckdb.from_arrow(events).query("rows", f"copy rows to '{path}'")
+    else:
+        path.mkdir()
+        for start in range(0, len(events), 500):
+            pq.write_table(events.slice(start, 500), path / f"{start:09}.parquet")
+    return path
+
+
+def shape(
+    folder: Path, count: int, form: str = "parquet", pages: int = 2000, **given: float
+) -> dict:
+    """For each job: the command's seconds and GB, the seconds in Python, and the peer's."""
+    options = {
+        name: given.pop(name) for name in ("dim", "min_count", "min_clients") if name in given
+    }
+    flags = [
+        part for name, value in options.items() for part in (f"--{name.replace('_', '-')}", value)
+    ]
+    events = generate(count, pages, seed=1, **given)
+    log, store = save(events, folder / f"events.{form}"), Store(folder / "python")
+    space = store.train("app", log, until="2024-10-01", **options)
+    space.export(vectors := folder / "pages.parquet")
+    shutil.copytree(store.path, folder / "cli")
+
+    def timed(job: Callable[[], object], *command: object) -> tuple[float, ...]:
+        return *run(STABLEVEC, *command, "--store", folder / "cli")[:2], seconds(job)
+
+    gensim = train_gensim(
+        events, folder, dim=options.get("dim", 40), least=options.get("min_count", 10)
+    )[1]
+    script = seconds(lambda: scripts.main("arrow", log, vectors, END, folder / "out.parquet"))
+    return {
+        "train": (
+            *timed(lambda: store.train("all", log, **options), "train", "all", log, *flags),
+            gensim,
+        ),
+        "pool": (
+            *timed(lambda: space.pool(log, as_of=END), "pool", "app", log, "--as-of", END),
+            script,
+        ),
+        "refresh": (
+            *timed(
+                lambda: space.refresh(log, max_error=9), "refresh", "app", log, "--max-error", 9
+            ),
+            gensim,
+        ),
+    }
+
+
+def history(folder: Path, versions: int, snapshots: int) -> dict:
+    """The same, for a store with a long history: 2,000 clients in each daily snapshot."""
+    init_repo(folder)
+    store, rng, start = (
+        Store(folder / "store"),
+        np.random.default_rng(0),
+        datetime(2024, 1, 1, tzinfo=UTC),
+    )
+    events = generate(snapshots * 1000, 1000, seed=2, clients=2000, days=snapshots + 1)
+    space = store.train("app", events, until=start + timedelta(days=1), min_count=1)
+    known, file = space.pages(), folder / "fresh.parquet"
+    for number in range(1, versions):
+        new = known.slice(number, 5).set_column(
+            0, "page", [[f"{rng.integers(2**60):x}" for _ in range(5)]]
+        )
+        pq.write_table(pa.concat_tables([known, new]), file)
+        space.refresh(vectors=file, until=start + timedelta(days=1 + number * snapshots / versions))
+    pq.write_table(events, log := folder / "events.parquet")
+    shutil.copytree(store.path, folder / "cli")
+    page, last = known["page"][0].as_py(), start + timedelta(days=snapshots)
+    query = "select as_of, avg(coverage) from client_embeddings group by 1"
+
+    def plain_duckdb() -> None:
+        with duckdb.connect() as database:
+            database.execute(f"set variable store = '{store.path}'")
+            database.execute((store.path / "views.sql").read_text()).sql(query).to_arrow_table()
+
+    def timed(job: Callable[[], object], *command: object, peer: Callable | None = None) -> tuple:
+        usage = run(STABLEVEC, *command, "--store", folder / "cli")
+        return *usage[:2], seconds(job), peer and seconds(peer)
+
+    def through_feast(job: Callable) -> tuple:
+        ours, stock = (seconds(partial(job, open_repo(folder, each, 0))) for each in (False, True))
+        return None, None, ours, stock
+
+    times = start + pd.to_timedelta(rng.random(20_000) * snapshots, "D").floor("s")
+    labels = pd.DataFrame(
+        {"client_id": [f"c{n}" for n in rng.integers(2000, size=20_000)], "event_timestamp": times}
+    )
+    return {
+        "pool --every 1d": timed(
+            lambda: space.pool(log, every="1d", as_of=last),
+            "pool",
+            "app",
+            log,
+            "--every",
+            "1d",
+            "--as-of",
+            last,
+        ),
+        "sql": timed(lambda: store.sql(query), "sql", query, peer=plain_duckdb),
+        "Feast materialize": through_feast(lambda feast: feast.materialize(start, last, [VIEW])),
+        "Feast retrieval": through_feast(
+            lambda feast: feast.get_historical_features(labels, [f"{VIEW}:embedding"]).to_arrow()
+        ),
+        "log": timed(space.log, "log", "app"),
+        "similar": timed(lambda: space.similar(page), "similar", "app", page),
+        "explain": timed(lambda: space.explain(page), "explain", "app", page),
+        "export": timed(lambda: space.export(folder / "a.txt"), "export", "app", folder / "b.txt"),
+        "import": timed(
+            lambda: store.import_vectors("copy", folder / "a.txt"),
+            "import",
+            "copy",
+            folder / "a.txt",
+        ),
+        "plot": timed(
+            lambda: space.plot([page], folder / "a.png"),
+            "plot",
+            "app",
+            page,
+            "--out",
+            folder / "a.png",
+        ),
+        "report": timed(space.report, "report", "app", "--out", folder / "a.html"),
+        "drift": timed(lambda: space.drift(log), "drift", "app", log),
+        "audit": timed(store.audit, "audit"),
+        "revert": timed(lambda: space.revert(versions), "revert", "app", versions),
+        "forget": timed(lambda: store.forget("c7"), "forget", "c7", "--repo", folder, "--yes"),
+        "prune": timed(lambda: store.prune(keep=5), "prune", "--keep", 5, "--yes"),
+    }
+
+
+def compare(
+    title: str, measure: Callable[..., dict], sizes: list[tuple], **options: Callable
+) -> None:
+    results = []
+    for size in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            results.append(
+                measure(Path(folder), *size, **options.get("given", lambda _: {})(size[0]))
+            )
+    for job in results[0]:
+        cells = [
+            "" if each is None else f"{each:.2f}" for result in results for each in result[job]
+        ]
+        row(f"{title}: {job}" if title else job, *cells)
+
+
+def first_run(events: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        pq.write_table(generate(events, 2000), log := Path(folder, "events.parquet"))
+        fresh, times = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/cache"}, []
+        for command in (("train", "app", log), ("pool", "app", log, "--as-of", END)):
+            with Stopwatch() as watch:
+                subprocess.run(
+                    [STABLEVEC, *command], cwd=folder, env=fresh, check=True, stdout=subprocess.PIPE
+                )
+            times.append(f"{command[0]} {watch.seconds:.1f} s")
+    print(f"\nBefore numba's cache exists, on {events:,} events: {', '.join(times)}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--events", type=int, default=200_000, help="of the small logs")
+    parser.add_argument(
+        "--only", choices=[*SHAPES, "history"], nargs="+", default=[*SHAPES, "history"]
+    )
+    given = parser.parse_args()
+    columns = ["CLI", "GB", "Python", "peer"]
+    with tempfile.TemporaryDirectory() as scratch:  # so that Python's side has its imports done
+        shape(Path(scratch), 20_000)
+    header("job", *columns, *(f"10x: {name}" for name in columns))
+    for name in (name for name in SHAPES if name in given.only):
+        compare(name, shape, [(given.events,), (10 * given.events,)], given=SHAPES[name])
+    if "history" in given.only:
+        with tempfile.TemporaryDirectory() as scratch:
+            history(Path(scratch), 2, 10)
+        header("job", *columns, *(f"10x: {name}" for name in columns))
+        compare("", history, [(10, 36), (100, 365)])
+        first_run(given.events)

@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -113,7 +114,7 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
     space = store.train("app", events, until=start + timedelta(days=1), min_count=1)
     known, file = space.pages(), folder / "fresh.parquet"
     for number in range(1, versions):
-        new = known.slice(number, 5).set_column(
+        new = known.slice(number % 20, 5).set_column(
             0, "page", [[f"{rng.integers(2**60):x}" for _ in range(5)]]
         )
         pq.write_table(pa.concat_tables([known, new]), file)
@@ -213,6 +214,7 @@ def first_run(events: int) -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", DeprecationWarning)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=200_000, help="of the small logs")
     parser.add_argument(

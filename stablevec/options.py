@@ -154,10 +154,11 @@ class Reading(Options):
 
     def updated(self, given: Mapping[str, Any]) -> Self:
         """A `source` stands for its columns, and its condition holds beside the one given."""
-        preset = SOURCES.get(given.get("source") or "", {})
         given = {name: value for name, value in given.items() if value is not None}
-        if preset.get("where") and given.get("where"):
-            given["where"] = f"{preset['where']} and ({given['where']})"
+        preset = SOURCES.get(given.get("source", ""), {})
+        own = SOURCES.get(given.get("source") or self.source or "", {}).get("where")
+        if own and "where" in given:
+            given["where"] = f"{own} and ({given['where']})" if given["where"] else own
         return super().updated(preset | given)
 
     @classmethod

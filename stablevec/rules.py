@@ -156,7 +156,7 @@ def check_whole(
     if first - start > SLACK:
         fault = f"starts at {clock.show(first)}, but it should reach back to {clock.show(start)}"
         remedy = f"shorten the window with {shorter}"
-    elif window.until - last > SLACK:
+    elif window.until - last > SLACK and not window.text:  # documents come in bursts
         fault = f"ends at {clock.show(last)}, but the window ends at {clock.show(window.until)}"
         remedy = "end the window earlier"
     else:

@@ -225,3 +225,37 @@ def test_text_stays_text(cli, tmp_path, events):
         folder.name,
         "plot.svg",
     }
+
+
+def test_a_later_where_holds_beside_the_sources_own():
+    reading = Reading().updated({"source": "snowplow", "where": "a"}).updated({"where": "b"})
+    assert reading.where == "event = 'page_view' and (b)"
+
+
+def test_ids_are_restored_inside_an_expression(tmp_path):
+    rows = "".join(f"x,{user},2024-01-02,NULL\n" for user in ("7.0", "NaN", "null"))
+    (tmp_path / "a.csv").write_text(f"anonymous_id,user_id,timestamp,path\n{rows}")
+    (tmp_path / "b.jsonl").write_text(
+        '{"anonymousId": "y", "timestamp": "2024-01-02", "path": "NULL"}'
+    )
+    found = rows_of(tmp_path, source="segment", page_column="upper(path)")
+    assert [row[:2] for row in found] == [(client, "NULL") for client in "7xxy"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.csv", 'client_id,timestamp,page\nb,2024-01-02,"/acc', "quote that is not closed"),
+        ("a.csv", "client_id,timestamp,page\n7,2024-01-02,a\n1.2E+18,2024-01-02,a", "lost digits"),
+        (
+            "a.jsonl",
+            '{"client_id": 1, "timestamp": "2024-01-02", "page": "a"}\n5',
+            "one JSON object",
+        ),
+        ("000000_0", "client_id,timestamp,page", "may hold events"),
+    ],
+)
+def test_what_would_be_lost_stops_the_run(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path)

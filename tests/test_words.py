@@ -18,7 +18,8 @@ from scipy.stats import spearmanr
 
 from stablevec import InputError, Store, clock
 from stablevec.events.documents import split_words
-from stablevec.options import Cleaning
+from stablevec.events.reader import read_log
+from stablevec.options import Cleaning, Reading
 from stablevec.training import stems
 
 SMALL = {"text": True, "dim": 8}
@@ -234,3 +235,19 @@ def test_saved_answers_of_an_embedding_service(store, tmp_path, name, content):
         "fee": np.float32([0.5, -0.01]).tobytes(),
         "null": np.float32([1, 2]).tobytes(),
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "expected"),
+    [
+        ("a.txt", "fee\nlate fee\n", {"where": "text like 'late%'"}, ["2", "2"]),
+        ("a.txt", "id\tbody\n7\tfee\n", {"text_column": "body"}, ["7"]),
+        ("a.tsv", "id\ttext\n1\tfee\n2\tcall, text, email\n", {}, ["1", "2", "2", "2"]),
+        ("a.csv", "id,text\n2,bank\n,late\n,fee\n", {}, ["2", "", ""]),
+        ("a.csv", 'text\nbank\n"late\nfee"', {}, ["1", "2", "2"]),
+    ],
+)
+def test_whose_words_they_are(tmp_path, name, content, options, expected):
+    (tmp_path / name).write_text(content)
+    events = read_log(tmp_path / name, Reading.of(options, text=True)).events
+    assert events.clients.take(events.client).to_pylist() == expected

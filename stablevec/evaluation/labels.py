@@ -12,9 +12,8 @@ import pyarrow.compute as pc
 
 from stablevec.errors import InputError
 from stablevec.events.columns import Columns, fold
-from stablevec.events.keys import encode_keys
+from stablevec.events.keys import NULLS, encode_keys
 from stablevec.events.sources import blamed_on, open_source
-from stablevec.events.text import NULLS
 from stablevec.options import Reading
 
 KINDS = ("binary", "multiclass", "regression")
@@ -92,7 +91,10 @@ def _task(table: pa.Table, name: str, kind: str) -> Task:
     where = f'The label "{name}"'
     unknown = pc.is_in(table[name].fill_null(""), pa.array(NULLS))
     table = table.filter(pc.invert(unknown))
-    text, clients = pc.utf8_lower(table[name]), table[CLIENT].combine_chunks()
+    text, clients = (
+        pc.utf8_lower(pc.utf8_normalize(table[name], "NFKC")),
+        table[CLIENT].combine_chunks(),
+    )
     use = table[USE].to_numpy()
     numbers = None
     with suppress(pa.ArrowInvalid):

@@ -109,8 +109,10 @@ def compare(
 
 
 def _find(words: pa.StringArray, pages: pa.StringArray) -> np.ndarray:
-    """The rows of the first words and of the second, as written or else in lower case; or -1."""
-    exact, lower = (positions(each, pages) for each in (words, pc.utf8_lower(words)))
+    """The rows of the first words and of the second, as written or else as cleaned; or -1."""
+    exact, lower = (
+        positions(each, pages) for each in (words, pc.utf8_lower(pc.utf8_normalize(words, "NFKC")))
+    )
     return np.where(exact >= 0, exact, lower).reshape(2, -1)
 
 

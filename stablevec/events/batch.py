@@ -57,8 +57,8 @@ def decode(
 ) -> tuple[Batch, Counter[str]]:
     """The chunk's events, and how many rows were left out for each reason.
 
-    A document without a date column gets the time `stamp`; one without an id, its row's number
-    after `label`.
+    Documents without a date column get the time `stamp`. Without an id column, each gets its
+    row's number after `label`.
     """
     column, filtered = chunk.read()
 
@@ -74,10 +74,14 @@ def decode(
         with blamed_on(chunk.where("text")):
             texts = column["text"].cast(pa.string())
             pages, page, lengths = split_words(texts, reading.cleaning)
-        none = _NO_NAMES, np.full(len(texts), -1, np.int32)
-        clients, client = keys("client") if "client" in column else none
-        if "client" not in column or reading.client_column is None:
-            clients, client = _numbered(clients, client, label, chunk.first)
+        if "client" in column:
+            clients, client = keys("client")
+        else:
+            clients = pc.binary_join_element_wise(label, column["row"].cast(pa.string()), "")
+            client = np.arange(len(texts), dtype=np.int32)
+        if reading.client_column is None:  # for training, those who lack an id are one client
+            client = np.where(client < 0, np.int32(len(clients)), client)
+            clients = pa.concat_arrays([clients, pa.array([""])])
         time = times() if "time" in column else np.full(len(texts), stamp)
         complete = (client >= 0) & (time > 0)
         client, time, session = (
@@ -101,16 +105,6 @@ def decode(
     complete = (client >= 0) & (page >= 0) & timed
     blank = (client < 0) & (page < 0) & ~timed
     return batch.where(complete), Counter(incomplete=(~complete & ~blank).sum(), filtered=filtered)
-
-
-def _numbered(
-    names: pa.StringArray, codes: np.ndarray, label: str, first: int
-) -> tuple[pa.StringArray, np.ndarray]:
-    rows = np.flatnonzero(codes < 0)
-    numbers = pa.array(first + 1 + rows).cast(pa.string())
-    codes = codes.copy()
-    codes[rows] = len(names) + np.arange(len(rows))
-    return pa.concat_arrays([names, pc.binary_join_element_wise(label, numbers, "")]), codes
 
 
 def merge(batches: list[Batch], pages: pa.StringArray | None = None) -> Batch:

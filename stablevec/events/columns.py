@@ -30,11 +30,16 @@ class Selection:
 
     columns: dict[str, str]  # role to column
     formulas: dict[str, str] = field(default_factory=dict)  # role, or "where", to SQL
-    operands: dict[str, str] = field(default_factory=dict)  # name in that SQL to column
+    # For each formula, the column of each name in it; "" for one that is taken to be null.
+    operands: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def computed_from(self) -> list[str]:
+        return [column for each in self.operands.values() for column in each.values() if column]
 
     @property
     def needed(self) -> list[str]:
-        return list(dict.fromkeys([*self.columns.values(), *self.operands.values()]))
+        return list(dict.fromkeys([*self.columns.values(), *self.computed_from]))
 
     @property
     def roles(self) -> dict[str, str]:
@@ -50,6 +55,7 @@ class Columns:
     where: str = ""
     others: bool = False  # whether to take every other column too, in a role of its own
     encoding: str = "utf-8"
+    sparse: bool = False  # whether a formula's columns may be absent, as JSON leaves out nulls
 
     @classmethod
     def of(cls, reading: Reading) -> Self:
@@ -66,12 +72,22 @@ class Columns:
                 required[role] = names
             elif name is None:
                 optional[role] = names
-        return cls(required, optional, reading.where, encoding=reading.encoding)
+        return cls(
+            required,
+            optional,
+            reading.where,
+            encoding=reading.encoding,
+            sparse=bool(reading.source),
+        )
 
-    def clues(self) -> set[str]:
-        """The folded names by which a header is known."""
-        texts = [self.where, *(name for names in self.required.values() for name in names)]
-        return {fold(name) for text in texts for name in (text, *_identifiers(text)) if name}
+    def matches(self, header: Sequence[str]) -> int:
+        """For how many of the required roles these fields have a column."""
+        fields = set(map(fold, header)) - {""}
+        clues = (
+            [*names, *(_identifiers(names[0]) if _is_formula(names[0]) else ())]
+            for names in self.required.values()
+        )
+        return sum(not fields.isdisjoint(map(fold, names)) for names in clues)
 
     def locate(self, found: Sequence[str], source: str) -> Selection:
         selection = Selection({}, {"where": self.where} if self.where else {})
@@ -81,14 +97,13 @@ class Columns:
                 selection.columns[role] = column
             elif role not in self.required:
                 continue
-            elif re.search(r"[(.\[:|+*/]|->|\b(when|at)\b", names[0].lower()) and _operands(
-                names[0], found, source
-            ):
+            elif _is_formula(names[0]) and _operands(names[0], found, source):
                 selection.formulas[role] = names[0]
             else:
                 raise _missing(role, names[0], found, source)
-        for formula in selection.formulas.values():
-            selection.operands.update(_operands(formula, found, source))
+        for role, sql in selection.formulas.items():
+            absent = {name.lower(): "" for name in _identifiers(sql) if self.sparse}
+            selection.operands[role] = absent | _operands(sql, found, source)
         for name in found if self.others else ():
             if name.strip() and name not in selection.columns.values():
                 selection.columns[f"other {name}"] = name
@@ -103,9 +118,16 @@ def _find(name: str, found: Sequence[str], source: str) -> str | None:
     return alike[0] if alike else None
 
 
+def _is_formula(text: str) -> bool:
+    return bool(re.search(r"[(.\[:|+*/]|->|\b(when|at)\b", text.lower()))
+
+
 def _identifiers(sql: str) -> list[str]:
     parts = re.findall(r"""'(?:[^']|'')*'|"((?:[^"]|"")+)"|(?<![.\w])(\w+)\b(?!\()""", sql)
-    return [quoted.replace('""', '"') or bare for quoted, bare in parts if quoted or bare]
+    bound = ["", *re.findall(r"\b(?:for|lambda) (\w+)", sql)]
+    return [
+        quoted.replace('""', '"') or bare for quoted, bare in parts if quoted or bare not in bound
+    ]
 
 
 def _operands(sql: str, found: Sequence[str], source: str) -> dict[str, str]:

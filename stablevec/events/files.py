@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
@@ -68,7 +69,9 @@ def _expand(pattern: str | os.PathLike[str]) -> dict[Place, Status]:
     }
     endings = f"Endings read: {', '.join(FORMATS)}, then {', '.join(COMPRESSIONS)} or none."
     for file in files:
-        if _ending(file.name) in UNREADABLE:
+        # Hive and Redshift number their parts, and give them no ending.
+        numbered = re.fullmatch(r"\.\d+|", plain_ending(file)) and re.search(r"\d", file.name)
+        if numbered or _ending(file.name) in UNREADABLE:
             raise InputError(f"{file} cannot be read, and may hold events. {endings}")
     if not (files := {file: status for file, status in files.items() if format_of(file)}):
         raise InputError(f"{pattern} names no event file. {endings}")

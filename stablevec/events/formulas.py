@@ -4,10 +4,10 @@ from functools import cache
 
 import duckdb
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from stablevec.errors import InputError
 from stablevec.events.columns import Selection
+from stablevec.events.keys import encode_keys, restore_ids, with_nulls
 
 
 @cache
@@ -24,34 +24,49 @@ def sandbox() -> duckdb.DuckDBPyConnection:
     return _database().cursor()
 
 
-def compute(rows: pa.Table, selection: Selection, source: str) -> dict[str, pa.ChunkedArray]:
-    """The column of each role, for the rows that pass `--where`."""
-    operands = {name: _with_nulls(rows[column]) for name, column in selection.operands.items()}
-    columns = {role: rows[name] for role, name in selection.columns.items()}
+def compute(
+    rows: pa.Table, selection: Selection, source: str
+) -> tuple[pa.Table, dict[str, pa.ChunkedArray]]:
+    """The rows that pass `--where`, and the other formulas' values for them."""
+    columns = {}
     with sandbox() as database:
-        given = pa.table(operands or {"row": pa.nulls(len(rows))})
         for role, sql in selection.formulas.items():  # "where" is the first
+            operands = {
+                name: _operand(rows[column], role, f'{source}, column "{column}",')
+                if column
+                else pa.nulls(len(rows))
+                for name, column in (selection.operands[role] or {"row": ""}).items()
+            }
             try:
-                expression, table = duckdb.SQLExpression(sql), database.from_arrow(given)
-                table.filter(expression.isnull())  # refuses what looks beyond its own row
-                expression = (
-                    expression.cast(duckdb.dtype("boolean")) if role == "where" else expression
+                expression, table = (
+                    duckdb.SQLExpression(sql),
+                    database.from_arrow(pa.table(operands)),
                 )
+                table.filter(expression.isnull())  # refuses what looks beyond its own row
+                if role == "where":
+                    expression = expression.cast(duckdb.dtype("boolean"))
                 values = table.select(expression).to_arrow_table().column(0)
             except duckdb.Error as error:
                 option = "--where" if role == "where" else f"--{role}-column"
                 cause = str(error).partition("\n")[0].replace("WHERE clause", "It").rstrip(".!")
                 raise InputError(f"{option} {sql} fails on {source}: {cause}.") from None
             if role == "where":
-                given = given.filter(values)
-                columns = {name: column.filter(values) for name, column in columns.items()}
+                rows = rows.filter(values)
             else:
                 columns[role] = values
-    return columns
+    return rows, columns
 
 
-def _with_nulls(column: pa.ChunkedArray) -> pa.ChunkedArray:
+def _operand(column: pa.ChunkedArray, role: str, where: str) -> pa.ChunkedArray:
     """Text files have no null, so `coalesce` must see one in what exports write for it."""
-    if not (pa.types.is_string(column.type) or pa.types.is_large_string(column.type)):
-        return column
-    return pc.if_else(pc.is_in(column, pa.array(["", "\\N", "NULL"])), None, column)
+    textual = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
+    if role == "client" and pa.types.is_floating(column.type):
+        names, codes = encode_keys(column.combine_chunks(), where)
+        return names.take(pa.array(codes, mask=codes < 0))
+    if textual and role in ("client", "session"):
+        return restore_ids(with_nulls(column), where)
+    return (
+        with_nulls(column, [""] if role in ("page", "text") else ["", "\\N", "NULL"])
+        if textual
+        else column
+    )

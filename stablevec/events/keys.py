@@ -1,5 +1,6 @@
 """Client ids, page names and session ids as text, whatever type their column has."""
 
+from collections.abc import Sequence
 from uuid import UUID
 
 import numpy as np
@@ -8,6 +9,8 @@ import pyarrow.compute as pc
 
 from stablevec import limits
 from stablevec.errors import InputError
+
+NULLS = ("", "\\N", "NULL", "null", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NaT", "None")
 
 
 def filled(numbers: pa.Array, missing: int) -> np.ndarray:
@@ -21,6 +24,23 @@ def positions(keys: pa.Array, among: pa.Array) -> np.ndarray:
 
 def without(keys: pa.Array, others: pa.Array) -> pa.Array:
     return keys.filter(pc.invert(pc.is_in(keys, others))) if len(keys) else keys
+
+
+def with_nulls(text: pa.Array, spellings: Sequence[str] = NULLS) -> pa.Array:
+    missing = pc.is_in(text, pa.array(spellings))
+    return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
+
+
+def restore_ids(text: pa.Array, where: str) -> pa.Array:
+    """Once one whole number is missing, pandas saves all as floats. Excel rounds long ones."""
+    if any(b"+" in bytes(part.buffers()[2] or b"") for part in getattr(text, "chunks", [text])):
+        for rounded in text.filter(pc.match_substring_regex(text, r"^\d(\.\d+)?[eE]\+\d+$"))[:1]:
+            raise InputError(
+                f"{where} holds floats such as {rounded}, which have lost digits. Save ids as text."
+            )
+    tried = (text.drop_null()[:8], text)  # a few are enough to rule it out
+    floats = all(pc.all(pc.match_substring_regex(each, r"^\d+\.0$")).as_py() for each in tried)
+    return pc.utf8_slice_codeunits(text, 0, -2) if floats else text
 
 
 def check_length(names: pa.StringArray, where: str) -> None:

@@ -33,7 +33,7 @@ def read_parquet(path: Place, locate: Locate, share: tuple[int, int]) -> Iterato
     names = [name for name in selection.needed if name in stored]
     # Parquet's own dictionaries spare decoding and hashing each name again.
     keys = {selection.columns.get(role) for role in ("client", "page", "session")}
-    keys = (keys - {*selection.operands.values()}) & {*metadata.schema.names}
+    keys = (keys - {*selection.computed_from}) & {*metadata.schema.names}
     most = MOST_DOCUMENTS if "text" in selection.roles else MOST_ROWS
 
     def load(groups: list[int]) -> pa.Table:

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 
 from stablevec.errors import InputError
@@ -18,6 +19,7 @@ from stablevec.events.columns import Columns, Selection
 from stablevec.events.files import find_files, format_of, plain_ending
 from stablevec.places import Place
 
+ROW = "stablevec row"
 IN_MEMORY = "The table"
 CHUNK_ROWS = 1 << 20
 
@@ -34,16 +36,19 @@ class Chunk:
     extent: tuple[int, pa.Array] | None = None  # its rows, and their first and last time, if known
 
     def read(self) -> tuple[dict[str, pa.Array], int]:
-        """The column of each role, and how many rows `--where` left out."""
+        """The column of each role, and how many rows `--where` left out. Documents get a "row"."""
         with blamed_on(self.source):
-            rows = self.load()
-            columns = {role: rows[name] for role, name in self.selection.columns.items()}
+            rows, computed = self.load(), dict[str, pa.ChunkedArray]()
+            count, roles = len(rows), self.selection.columns
+            if "text" in self.selection.roles:
+                rows = rows.append_column(ROW, [np.arange(count) + self.first + 1])
+                roles = roles | {"row": ROW}
             if self.selection.formulas:
                 from stablevec.events.formulas import compute
 
-                columns = compute(rows, self.selection, self.source)
-            whole = {role: _whole(column) for role, column in columns.items()}
-        return whole, len(rows) - max(map(len, whole.values()))
+                rows, computed = compute(rows, self.selection, self.source)
+            columns = {role: rows[name] for role, name in roles.items()} | computed
+            return {role: _whole(each) for role, each in columns.items()}, count - len(rows)
 
     def where(self, role: str) -> str:
         """How a message starts that is about one role's values."""

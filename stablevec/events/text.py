@@ -4,6 +4,7 @@ Type inference would turn 007 into 7 and guess at dates.
 """
 
 import csv
+import io
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
@@ -15,20 +16,47 @@ import pyarrow.csv
 from stablevec.errors import InputError
 from stablevec.events.columns import ROLES, Columns, Selection, fold
 from stablevec.events.files import open_bytes, open_text
+from stablevec.events.keys import restore_ids, with_nulls
 from stablevec.places import Place
 
 CHUNK_BYTES = 16 << 20
 TITLE_LINES = 50
-NULLS = ("", "\\N", "NULL", "null", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NaT", "None")
+END = "\x1fend"  # a last line that is added to each CSV file: a quote that stays open swallows it
 
 Part = tuple[Selection, pa.Table]
 Locate = Callable[[list[str]], Selection]  # given the file's column names
 
 
 def read_lines(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
+    """A document a line, unless the first is a header with the column that was asked for."""
+    dated = {role: names for role, names in wanted.required.items() if role == "time"}
     with open_text(path, wanted.encoding) as text:
-        while lines := text.readlines(CHUNK_BYTES):
-            yield Selection({"text": "line"}), pa.table({"line": lines})
+        lines, names = text.readlines(CHUNK_BYTES), wanted.required["text"]
+        if (
+            len(names) == 1
+            and lines
+            and fold(names[0]) in map(fold, re.split('[,;\t|"]', lines[0]))
+        ):
+            yield from read_csv(path, wanted, locate)
+            return
+        selection = Columns({"text": ("text",)} | dated, where=wanted.where).locate(
+            ["text"], str(path)
+        )
+        while lines:
+            yield selection, pa.table({"text": lines})
+            lines = text.readlines(CHUNK_BYTES)
+
+
+class _Ended(io.RawIOBase):
+    def __init__(self, stream: pa.NativeFile) -> None:
+        self._stream, self._end = stream, io.BytesIO(f"\n{END}".encode())
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int = -1) -> bytes:
+        content = self._stream.read(size)
+        return content if len(content) == size else content + self._end.read(size - len(content))
 
 
 def read_csv(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
@@ -45,14 +73,13 @@ def read_csv(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
         return
 
     def ragged(row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.strip(f' \t"{separator}') else "skip"
+        return "error" if row.text.strip(f' \t"{separator}') not in ("", END) else "skip"
 
     batches = pyarrow.csv.open_csv(
-        open_bytes(path),
+        _Ended(pa.transcoding_input_stream(open_bytes(path), wanted.encoding, "utf-8")),
         pyarrow.csv.ReadOptions(
             skip_rows=skipped,
             column_names=names,
-            encoding=wanted.encoding,
             block_size=CHUNK_BYTES,
             use_threads=False,
         ),
@@ -65,7 +92,12 @@ def read_csv(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
     padded = any(name != name.strip() for name in names)
     telling = (selection.columns.get(role) for role in ("time", "score", "client"))
     numeric = next((names.index(name) for name in telling if name in names), None)
-    for batch in batches:
+    for batch in filter(len, batches):
+        if (last := batch.columns[-1][-1].as_py()).endswith(f"\n{END}"):
+            raise InputError(
+                f"{path} has a quote that is not closed, before: {last.splitlines()[0][:60]}"
+            )
+        batch = batch[:-1] if last == END else batch
         _check_quotes(path, batch, separator, numeric, "text" in selection.roles)
         values = {name: batch[name] for name in needed}
         if padded:
@@ -76,19 +108,23 @@ def read_csv(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
 def _header(lines: list[str], wanted: Columns) -> tuple[int, str, list[str]]:
     """How many lines come before the rows, the separator, and the columns' names.
 
-    The header is the first line that gives the most wanted names, then the most fields.
+    The header is the first line with all the wanted names, else the one with the most.
     """
-    clues = wanted.clues()
     splits = [
         (number + 1, separator, next(csv.reader([line[:100_000]], delimiter=separator), []))
         for number, line in enumerate(lines)
         for separator in ",;\t|"
     ]
-    best = max(splits, key=lambda split: (len(clues & set(map(fold, split[2]))), len(split[2])))
-    if "score" in wanted.required and len(clues & set(map(fold, best[2]))) < 3:
+
+    def rank(split: tuple[int, str, list[str]]) -> tuple[int, int, int]:
+        found = wanted.matches(split[2])
+        return found, -split[0] * (found == len(wanted.required)), len(split[2])
+
+    best = max(splits, key=rank)
+    if "score" in wanted.required and wanted.matches(best[2]) < 3:
         # Published word pairs often have no header: two words and a number, after any comments.
         for number, separator, fields in splits:
-            if len(fields) == 3 and re.fullmatch(r"\s*-?[\d.,]+\s*", fields[2]):
+            if len(fields) == 3 and re.fullmatch(r"\s*-?[\d.,]+([eE][-+]?\d+)?\s*", fields[2]):
                 return number - 1, separator, list(wanted.required)
     return best
 
@@ -101,7 +137,9 @@ def _check_quotes(
         return  # a paragraph may look like a short row
     fields = [f"[^{separator}\n]*"] * batch.num_columns
     if numeric is not None:
-        fields[numeric] = r"[^\pL\n]*\d\d[^\pL\n]*" if prose else r"\d".join([fields[0]] * 2)
+        fields[numeric] = (
+            r"[-+/:.\d TZ]*\d\d[-+/:.\d TZ]*" if prose else r"\d".join([fields[0]] * 2)
+        )
     whole_row = "\n" + re.escape(separator).join(fields) + "(\n|$)"
     for column in batch.columns:
         if b"\n" in bytes(column.buffers()[2] or b""):
@@ -139,6 +177,9 @@ def read_json(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
                     objects = database.execute(whole, ["".join(lines) + text.read()])
                     objects = objects.to_arrow_table()
                 database.register("lines", objects)
+                stray = database.sql("from lines where not starts_with(ltrim(line), '{') limit 1")
+                for (line,) in stray.fetchall():
+                    raise InputError(f"{path} is not one JSON object a line: {line.strip()[:60]}")
                 found = database.sql("select distinct unnest(json_keys(line)) from lines")
                 keys |= {key for (key,) in found.fetchall()}
                 selection = locate(sorted(keys))
@@ -153,29 +194,8 @@ def read_json(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
 def _part(path: Place, selection: Selection, values: dict[str, pa.Array]) -> Part:
     """Undo what exports do to ids and times. Page names are kept exactly."""
     for role, name in selection.columns.items():
-        if (
-            role not in (*ROLES, "text")
-            or name == selection.columns.get("page")
-            or name not in values
-        ):
-            continue
-        column = values[name]
-        if pc.any(missing := pc.is_in(column, pa.array(NULLS))).as_py():
-            column = pc.if_else(missing, None, column)
-        # Once one whole number is missing, pandas saves all the others as floats.
-        if role in ("client", "session", "order") and _all_match(
-            column, r"\d+\.0|\d(\.\d+)?[eE]\+\d+"
-        ):
-            if not _all_match(column, r"\d+\.0"):
-                raise InputError(
-                    f'{path}, column "{name}", holds floats such as 1.2e+18, which have '
-                    "lost digits. Save ids as text."
-                )
-            column = pc.utf8_slice_codeunits(column, 0, -2)
-        values[name] = column
+        if role in (*ROLES, "text") and name in values and name != selection.columns.get("page"):
+            values[name] = with_nulls(values[name])
+            if role in ("client", "session", "order"):
+                values[name] = restore_ids(values[name], f'{path}, column "{name}",')
     return selection, pa.table(values)
-
-
-def _all_match(column: pa.Array, pattern: str) -> bool:
-    tried = (column.drop_null()[:8], column)  # a few are enough to rule it out
-    return all(pc.all(pc.match_substring_regex(each, f"^({pattern})$")).as_py() for each in tried)

@@ -269,6 +269,7 @@ class Erasure(Record):
     rewrites: list[Rewrite]  # each is the file `clients.<its place here>` of this commit
     orphans: list[str]  # files in data/ that belonged to no commit
     deleted: list[str] = Field(default_factory=list)  # those, and the ones written again
+    unseen: int = 0  # of the given ids, those that no snapshot had
     # Never stored: whether there was nothing to do, whether this is only a plan, a pyarrow.Table
     # with a row for each file, and the Feast views that are erased from online.
     repeated: bool = Field(default=False, exclude=True)
@@ -286,6 +287,7 @@ class Erasure(Record):
             online = "not reached without --repo; its next materialization erases them"
             online = online if self.views is None else ", ".join(self.views) or "no view of clients"
             lines += [f"  newly kept out of snapshots: {self.clients:,} clients"]
+            lines += [f"  found in no snapshot: {self.unseen:,} of the ids"] * bool(self.unseen)
             lines += [f"  online store: {online}"]
         return "\n".join(lines)
 

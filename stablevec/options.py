@@ -173,13 +173,19 @@ class Reading(Options):
         return None if when is None else clock.instant(when, self.timezone)
 
 
+def _memory(size: int) -> int:
+    if size < 10**6:
+        raise ValueError("give a unit, as in 4GB")
+    return size
+
+
 class Resources(Options):
     """Where a run computes. It is not recorded, since no result depends on it."""
 
     engine: Literal["local", "spark"] | None = Field(
         default=None, description="Where events are read: here, unless they are a Spark DataFrame."
     )
-    memory_limit: Annotated[ByteSize, Field(gt=0)] | None = Field(
+    memory_limit: Annotated[ByteSize, AfterValidator(_memory)] | None = Field(
         default=None,
         description="Such as 4GB. By default half the machine's; on Spark, 2GB for each task.",
     )

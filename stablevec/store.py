@@ -1,7 +1,7 @@
 """A store: the folder that holds spaces."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -100,31 +100,38 @@ class Store:
 
     def forget(
         self,
-        clients: str | int | Iterable[str | int] = (),
+        clients: Any = (),
         *,
         file: str | os.PathLike[str] | None = None,
         repo: str | os.PathLike[str] | None = None,
         dry_run: bool = False,
     ) -> Erasure:
-        """Erase `clients`, and those in `file`, from every snapshot, now and later.
+        """Erase `clients` (an id, a list or a table) and those in `file` from every snapshot.
 
-        They also leave the online store of `repo`: by default the Feast repo around the store.
+        They also leave the online stores of `repo` and of the Feast repo around the store.
         """
         from stablevec.events.ids import read_ids
         from stablevec.runs.erase import plan_forget
 
         ids, root = read_ids(clients, file), self._log.existing().layout.root
-        if repo is None and (root.parent / "feature_store.yaml").status():
-            repo = root.parent if isinstance(root.parent, os.PathLike) else None
-        if repo is None:
+        own = root.parent
+        has_repo = isinstance(own, os.PathLike) and (own / "feature_store.yaml").status()
+        folders = dict.fromkeys(
+            Path(each).resolve() for each in (repo, has_repo and str(own)) if each
+        )
+        if not folders:
             return self._erase(partial(plan_forget, ids=ids), dry_run)
         from stablevec.feast import online
 
-        config, views = online.client_views(Path(repo), root)
-        erasure = self._erase(partial(plan_forget, ids=ids), dry_run)
-        if not dry_run:
-            online.erase(config, views, root, ids)
-        return erasure.model_copy(update={"views": [view.name for view in views]})
+        repos = [online.client_views(folder, root) for folder in folders]
+        if repo and not repos[0][1]:
+            raise InputError(f"--repo {repo} has no online view of the clients in {root}.")
+        try:
+            erasure = self._erase(partial(plan_forget, ids=ids), dry_run)
+        finally:  # a damaged store is no reason to go on serving them
+            for config, views in [] if dry_run else repos:
+                online.erase(config, views, root, ids)
+        return erasure.model_copy(update={"views": [v.name for _, views in repos for v in views]})
 
     def prune(
         self,

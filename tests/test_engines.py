@@ -19,6 +19,11 @@ from stablevec.options import Admission, Reading, Training
 from stablevec.training.census import take_census
 
 
+@pytest.fixture(autouse=True)
+def small_shards(monkeypatch):
+    monkeypatch.setattr("stablevec.events.engine.LEAST_SHARD", 1000)
+
+
 @pytest.fixture(scope="module")
 def files(tmp_path_factory, events):
     """Events with equal times, whose order therefore rests on that of the files and rows."""

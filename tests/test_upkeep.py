@@ -14,6 +14,7 @@ from redis import Redis
 from repos import CLIENTS, PAGES, STOCK, offline, on_redis, online, open_repo, snapshot, versions
 
 from stablevec import InputError, Store, clock
+from stablevec.feast import definitions
 from stablevec.storage.schemas import ROW_GROUP
 
 
@@ -184,7 +185,22 @@ def test_nothing_is_deleted_without_consent(grown, store, cli, monkeypatch, tmp_
 def test_a_wrong_repo_is_refused_before_anything_is_erased(grown, store, tmp_path):
     with pytest.raises(InputError, match="no Feast repo"):
         store.forget("c7", repo=tmp_path / "typo")
+    shutil.copytree(store.path, tmp_path / "copy/store")
+    (tmp_path / "other").mkdir()
+    open_repo(tmp_path / "other", objects=list(definitions(tmp_path / "copy/store").values()))
+    with pytest.raises(InputError, match="no online view"):
+        store.forget("c7", repo=tmp_path / "other")
     assert holders(store.path, "c7")
+
+
+def test_ids_come_as_a_list_or_a_table_and_nothing_else(grown, store):
+    rows = pa.table({"client_id": ["c7", "c8", "7"]})
+    for ids in (rows, rows.to_pandas(), rows["client_id"], ["c7", "c8", 7]):
+        plan = store.forget(ids, dry_run=True)
+        assert (plan.clients, plan.unseen, plan.rewrites[0].removed) == (3, 1, 2)
+    for ids in (b"c7", [None], 7.0, "c\0"):
+        with pytest.raises(InputError, match="is no id"):
+            store.forget(ids)
 
 
 def test_migrate_changes_no_row(cli, tmp_path):

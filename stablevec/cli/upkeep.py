@@ -39,7 +39,7 @@ def forget(
     ] = None,
     repo: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Feast repo to erase from; by default the store's own."),
+        typer.Option(metavar="DIR", help="A Feast repo to erase from, beside the store's own."),
     ] = None,
     yes: Yes = False,
     dry_run: DryRun = False,

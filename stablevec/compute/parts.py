@@ -93,14 +93,12 @@ class LocalParts(Parts[Item]):
         loaders = self._loaders
         spill, step = Spill(), -(-len(loaders) // groups)
 
-        def cut(start: int) -> list[list[Callable[[], Other]]]:
-            rows = split(map(call, loaders[start : start + step]))
-            return [[spill.put(share) for share in row] for row in rows]
+        def cut(start: int) -> list[Callable[[int], Other]]:
+            return [*map(spill.put_row, split(map(call, loaders[start : start + step])))]
 
         rows = [*chain.from_iterable(parallel.stream(cut, range(0, len(loaders), step)))]
         _give_back()
-        columns = LocalParts.of(*zip(*rows, strict=True))
-        return columns.map(lambda shares: join([load() for load in shares]))
+        return LocalParts.of(*range(groups)).map(lambda group: join([row(group) for row in rows]))
 
     def release(self) -> None:
         self._loaders = []

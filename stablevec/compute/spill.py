@@ -4,7 +4,7 @@ import os
 import pickle
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from threading import Lock
 from typing import Any, TypeVar
@@ -21,30 +21,41 @@ class Spill:
         weakref.finalize(self, self._file.close)
 
     def put(self, item: Item) -> Callable[[], Item]:
-        """Returns what reads it back. Only its arrays leave memory."""
-        buffers: list[pickle.PickleBuffer] = []
-        shell, extents = pickle.dumps(item, 5, buffer_callback=buffers.append), []
-        for content in (buffer.raw() for buffer in buffers):
-            with self._turn:
-                start, self._end = self._end, self._end + len(content)
-            extents.append((start, len(content)))
-            try:
-                _whole(os.pwritev, self._file.fileno(), content, start)
-            except OSError as error:
-                folder = tempfile.gettempdir()
-                remedy = "Set TMPDIR to a folder with more room, or raise --memory-limit"
-                raise OSError(error.errno, f"{error.strerror} in {folder}. {remedy}.") from None
-        return partial(self._get, shell, extents)
+        """Returns what reads it back."""
+        return partial(self.put_row([item]), 0)
 
-    def _get(self, shell: bytes, extents: list[tuple[int, int]]) -> Any:
-        buffers = [np.empty(length, np.uint8).data for _, length in extents]
-        for content, (start, _) in zip(buffers, extents, strict=True):
-            _whole(os.preadv, self._file.fileno(), content, start)
-        return pickle.loads(shell, buffers=buffers)
+    def put_row(self, items: Sequence[Item]) -> Callable[[int], Item]:
+        """Returns what reads any one back. Even where each lies is kept on disk."""
+        places = []
+        for item in items:
+            buffers: list[pickle.PickleBuffer] = []
+            shell = pickle.dumps(item, 5, buffer_callback=buffers.append)
+            extents = [self._write(buffer.raw()) for buffer in buffers]
+            places.append(self._write(memoryview(pickle.dumps((shell, extents)))))
+        return partial(self._get, self._write(np.array(places, np.int64).data.cast("B"))[0])
 
+    def _get(self, index: int, number: int) -> Any:
+        place = np.frombuffer(self._read(index + 16 * number, 16), np.int64)
+        shell, extents = pickle.loads(self._read(*place.tolist()))
+        return pickle.loads(shell, buffers=[self._read(*extent) for extent in extents])
 
-def _whole(transfer: Callable[..., int], descriptor: int, content: memoryview, start: int) -> None:
-    """One call may move only some of the bytes."""
-    while len(content):
-        moved = transfer(descriptor, [content], start)
-        content, start = content[moved:], start + moved
+    def _write(self, content: memoryview) -> tuple[int, int]:
+        with self._turn:
+            start, self._end = self._end, self._end + len(content)
+        try:
+            self._transfer(os.pwritev, content, start)
+        except OSError as error:
+            remedy = "Set TMPDIR to a folder with more room, or raise --memory-limit"
+            where = f"{error.strerror} in {tempfile.gettempdir()}"
+            raise OSError(error.errno, f"{where}. {remedy}.") from None
+        return start, len(content)
+
+    def _read(self, start: int, length: int) -> memoryview:
+        self._transfer(os.preadv, content := np.empty(length, np.uint8).data, start)
+        return content
+
+    def _transfer(self, call: Callable[..., int], content: memoryview, start: int) -> None:
+        """One call may move only some of the bytes."""
+        while len(content):
+            moved = call(self._file.fileno(), [content], start)
+            content, start = content[moved:], start + moved

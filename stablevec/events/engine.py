@@ -18,6 +18,7 @@ from stablevec.progress import progress
 RESERVE = 500_000_000  # bytes for the interpreter and its libraries
 WHOLE_BYTES = 120  # that an event takes at the peak, if all are held at once
 SHARD_BYTES = 300  # and in a shard, with room for the counts that it is added to
+LEAST_SHARD = 250_000  # events; cutting costs time in the square of the number of shards
 
 # Given the paths of all sources, the function that reads one chunk.
 Loader = Callable[[list[str]], Callable[[Chunk], tuple[Piece, Summary]]]
@@ -52,7 +53,7 @@ class Engine:
         """Into how many shards so many events are cut, and how many events one may have."""
         if events * WHOLE_BYTES <= self.room:
             return 1, events
-        size = max(int(self.room / SHARD_BYTES / pa.cpu_count()), 1000)
+        size = max(int(self.room / SHARD_BYTES / pa.cpu_count()), LEAST_SHARD)
         return -(-events // size), size
 
 

@@ -1,7 +1,8 @@
 """Client ids, as they are given to `forget`."""
 
 import os
-from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
 
 import pyarrow as pa
 
@@ -13,21 +14,30 @@ from stablevec.events.sources import blamed_on, open_source
 from stablevec.places import locate
 
 
-def read_ids(
-    clients: str | int | Iterable[str | int], file: str | os.PathLike[str] | None
-) -> pa.StringArray:
-    """The distinct ids. A `file` is a table with a client_id column, or has one id a line."""
-    given = [clients] if isinstance(clients, str | int) else list(clients)
-    if floats := [each for each in given if isinstance(each, float)]:
-        raise InputError(f"Give ids as text or whole numbers, not as floats such as {floats[0]}.")
-    ids = [str(each) for each in given]
+def read_ids(clients: Any, file: str | os.PathLike[str] | None) -> pa.StringArray:
+    """The distinct ids in `clients`, a list or a table, and in `file`, a table or one id a line."""
+    if hasattr(clients, "columns"):
+        ids = _column(clients)
+    elif isinstance(clients, pa.Array | pa.ChunkedArray):
+        ids = clients.to_pylist()
+    else:
+        ids = [clients] if isinstance(clients, str | bytes | Integral | float) else list(clients)
     if file is not None and format_of(path := locate(file)) and plain_ending(path) != ".txt":
-        for chunk in open_source(file, Columns({"client": ("client_id", "id")}))[1]:
-            names, codes = encode_keys(chunk.read()[0]["client"], chunk.where("client"))
-            ids += names.take(codes[codes >= 0]).to_pylist()
+        ids += _column(file)
     elif file is not None:
         with blamed_on(str(file)), open_text(locate(file), "utf-8") as lines:
-            ids += map(str.strip, lines)
-    if not any(ids):
+            ids += filter(None, map(str.strip, lines))
+    for each in ids:
+        if not isinstance(each, str | Integral) or "\0" in str(each) or each == "":
+            raise InputError(f"{each!r} is no id. Give whole numbers, or text in UTF-8.")
+    if not ids:
         raise InputError("Name the clients to forget, or give --file.")
-    return pa.array(filter(None, ids), pa.string()).unique()
+    return pa.array(map(str, ids), pa.string()).unique()
+
+
+def _column(table: Any) -> list[str]:
+    ids = []
+    for chunk in open_source(table, Columns({"id": ("client_id", "id")}))[1]:
+        names, codes = encode_keys(chunk.read()[0]["id"], chunk.where("id"))
+        ids += names.take(codes[codes >= 0]).to_pylist()
+    return ids

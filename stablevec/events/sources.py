@@ -123,6 +123,8 @@ def _table(events: Any, wanted: Columns) -> tuple[pa.Table, Selection]:
         mixed = [name for name in plain if "mixed" in pandas.api.types.infer_dtype(frame[name])]
         frame = frame.astype(dict.fromkeys([] if "vector" in selection.roles else mixed, "string"))
         return pa.Table.from_pandas(frame, preserve_index=False), selection
+    if type(events).__module__.startswith("pyspark"):
+        raise InputError("Only train, refresh and pool take a Spark DataFrame. Use its toArrow().")
     if not hasattr(events, "__arrow_c_stream__"):
         kind = type(events).__name__
         raise InputError(f"Events must be paths, an Arrow table or a DataFrame, not a {kind}.")

@@ -21,7 +21,7 @@ def write_vectors(path: Path, pages: pa.Table, vectors: np.ndarray, replace: boo
     if path.exists() and not replace:
         raise InputError(f"{path} exists. Pass --replace to write over it.")
     if not path.parent.is_dir():
-        raise InputError(f"There is no folder {path.parent}.")
+        raise InputError(f"There is no folder {path.parent} on this machine.")
     names = pages["page"].to_pylist()
     if ending != ".parquet" and (spaced := [name for name in names if re.search(r"\s", name)]):
         raise InputError(

@@ -18,7 +18,7 @@ from feast.infra.online_stores.online_store import OnlineStore
 from feast.protos.feast.types.Value_pb2 import Value
 
 from stablevec import clock
-from stablevec.errors import InputError
+from stablevec.errors import InputError, StablevecError
 from stablevec.feast.encoding import Encoded, encode, entity_key, listed
 from stablevec.feast.state import null_blocks
 from stablevec.feast.views import POOLING, Served
@@ -50,24 +50,35 @@ def write(
 
 
 def client_views(repo: Path, root: Place) -> tuple[RepoConfig, list[FeatureView]]:
-    """A Feast repo's views of the snapshots of the store at `root`."""
+    """A Feast repo's online views of the snapshots of the store at `root`."""
     if not (repo / "feature_store.yaml").is_file():
         raise InputError(f"--repo {repo} is no Feast repo: it has no feature_store.yaml.")
-    feast = FeatureStore(str(repo.absolute()))
-    views = [view for view in feast.list_feature_views() if Served.is_ours(view)]
+    with _explained(f"Nothing was erased, since the Feast repo {repo} cannot be opened."):
+        feast = FeatureStore(str(repo.absolute()))
+        views = [view for view in feast.list_feature_views() if Served.is_ours(view)]
     roots = [os.path.realpath(Served.root(view, feast.config).path) for view in views]
     mine = [v for v, at in zip(views, roots, strict=True) if at == os.path.realpath(root.path)]
     return feast.config, [view for view in mine if view.tags[POOLING] and view.online]
 
 
 def erase(config: RepoConfig, views: list[FeatureView], root: Place, ids: pa.StringArray) -> None:
-    store, now = get_online_store_from_config(config.online_store), clock.now()
-    with one_at_a_time(root):
+    failure = f"The online store of {config.repo_path} was not erased from. Run this again."
+    with one_at_a_time(root), _explained(failure):
+        store, now = get_online_store_from_config(config.online_store), clock.now()
         for view in views:
             blocks = null_blocks(ids, now, now, delete=True)
             write(store, config, view, (encode(block, view, config) for block in blocks))
         if views and (compact := getattr(bulk_writer(store, config), "compact", None)):
             compact(config)
+
+
+@contextmanager
+def _explained(failure: str) -> Iterator[None]:
+    """Each of Feast's registries and online stores has errors of its own."""
+    try:
+        yield
+    except Exception as error:
+        raise StablevecError(f"{failure} {type(error).__name__}: {error}") from error
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Self
 
 import numpy as np
 import pyarrow as pa
-from obstore.exceptions import AlreadyExistsError, BaseError, PreconditionError
+from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError, PreconditionError
 from obstore.store import S3Store
 
 from stablevec.errors import InputError, UnknownOutcomeError
@@ -155,6 +155,8 @@ def failure_at(place: Place, error: Exception) -> OSError:
         kind = FileExistsError
     elif isinstance(error, FileNotFoundError) and cause != "NoSuchBucket":
         kind, cause = FileNotFoundError, "there is no such object"
+    elif isinstance(error, InvalidPathError | ValueError):
+        cause = "a key here has an empty part, . or .."
     elif re.search(r"status code: 40[13]", text):
         kind = PermissionError
     return kind(f"{place}: {cause}.")

@@ -1,6 +1,7 @@
 """S3 as the fsspec file system that DuckDB can read through, with no extension to download."""
 
 import glob
+import re
 from datetime import datetime
 from typing import Any
 
@@ -8,6 +9,8 @@ from fsspec import AbstractFileSystem
 
 from stablevec import clock
 from stablevec.places.s3 import Reader, S3Place
+
+ESCAPED = r"\[([\[*?])\]"
 
 
 class S3Files(AbstractFileSystem):
@@ -30,7 +33,9 @@ class S3Files(AbstractFileSystem):
         return clock.EPOCH
 
     def glob(self, path: str, **_: Any) -> list[str]:
-        return sorted(map(str, self._place(path).matches())) if glob.has_magic(path) else [path]
+        if not glob.has_magic(re.sub(ESCAPED, "", path)):
+            return [re.sub(ESCAPED, r"\1", path)]
+        return sorted(map(str, self._place(path).matches()))
 
     def _open(self, path: str, *_: Any, **__: Any) -> Reader:
         return Reader(self._place(path), self.info(path)["size"], bytes)

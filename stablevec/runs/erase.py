@@ -20,19 +20,22 @@ from stablevec.storage.manifest import Commit
 
 def plan_forget(store: History, ids: pa.StringArray) -> Draft[Erasure]:
     """Null rows go too: they hold the id."""
-    rewrites = []
+    rewrites, unseen = [], ids
     for commit in store.commits:
         for key in (key for key in commit.files if table_of(key) == "clients"):
             path = store.layout.file(commit, key)
             rows = parquet.read_checked(path, commit.files[key], ["client_id", "version"])
             if len(hits := rows.filter(pc.is_in(rows["client_id"], ids))):
+                unseen = without(unseen, hits["client_id"].combine_chunks())
                 left = pc.count(rows["version"]).as_py() - pc.count(hits["version"]).as_py()
                 rewrites.append(Rewrite(commit=commit.id, key=key, clients=left, removed=len(hits)))
     listed = forgotten.read(store)
     new = without(ids, ids.filter(listed.holds(ids)))
     # A killed pooling may have left their vectors in a file of no commit.
     orphans = [name for name in _orphans(store, timedelta(0)) if "-clients" in name]
-    erasure = Erasure(kind="forget", clients=len(new), rewrites=rewrites, orphans=orphans)
+    erasure = Erasure(
+        kind="forget", clients=len(new), unseen=len(unseen), rewrites=rewrites, orphans=orphans
+    )
     return _draft(store, erasure, ids, {"forgotten": listed.rows(new)} if len(new) else {})
 
 

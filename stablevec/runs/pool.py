@@ -125,6 +125,8 @@ class _Job:
             newer = version if version != old.run.version else None
             outdated = self.replace and (newer or old.run.pruned)
             if old.run.window.fingerprint == window.fingerprint and not outdated:
+                if self.replace:  # which may be an attempt at mending it
+                    history.read("clients", [old], ["version"])
                 later = {"newer": newer, "withdrawn_at": history.withdrawn_at(old.run)}
                 return old.run.model_copy(update={"repeated": True, **later})
             if not self.replace:
@@ -190,7 +192,7 @@ class _Job:
         if not covered:
             raise InputError(
                 f"No page of the window until {clock.show(span.window.until)} has a vector in this "
-                "space. Check --page-column, or refresh the space first."
+                "space, or all its clients are forgotten. Check --page-column, or refresh first."
             )
         return clients, pa.concat_arrays(ids), covered
 

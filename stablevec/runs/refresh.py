@@ -1,5 +1,6 @@
 """A refresh: a fresh model of the window places the pages that the space lacks."""
 
+import logging
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -109,6 +110,11 @@ class Refresh:
             history, window, self.reading, bool(self.until), vectors=vectors, **settings
         ):
             return Draft(same)
+        for old, _ in history.versions:
+            same_input = (old.window.fingerprint, old.vectors) == (window.fingerprint, vectors)
+            if same_input and old.placing == self.placing and history.withdrawn_at(old):
+                message = "This is the input of version %d, which was reverted. Its pages return."
+                logging.getLogger(__name__).warning(message, old.version)
         rules.check_forward(history, window.until)
         if span and not allow_partial:
             rules.check_whole(history, window, span.extent, "--since")

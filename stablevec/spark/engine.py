@@ -12,13 +12,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from py4j.protocol import Py4JError
 from pyspark import RDD, TaskContext, cloudpickle
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from stablevec.compute.parts import Parts
 from stablevec.errors import InputError, StablevecError
 from stablevec.events.columns import Columns, Selection
-from stablevec.events.engine import SHARD_BYTES, Engine, Loader
+from stablevec.events.engine import LEAST_SHARD, SHARD_BYTES, Engine, Loader
 from stablevec.events.files import format_of
 from stablevec.events.pieces import Piece, Summary
 from stablevec.events.sources import Chunk, chunks_of, files_of, open_source, rows_at_once
@@ -65,7 +67,7 @@ class SparkEngine(Engine):
         return sizes, results.map(itemgetter(0)), summaries
 
     def shards(self, events: int) -> tuple[int, int]:
-        size = min(max(int(self.room / SHARD_BYTES), 1000), LARGEST_SHARD)
+        size = min(max(int(self.room / SHARD_BYTES), LEAST_SHARD), LARGEST_SHARD)
         cores = max(self._context.defaultParallelism, 2)
         return -(-events // (size * cores)) * cores, size
 
@@ -97,7 +99,11 @@ def _start(master: str | None) -> SparkSession:
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     builder = SparkSession.Builder().appName("stablevec").config("spark.log.level", "ERROR")
     builder = builder.config("spark.ui.showConsoleProgress", sys.stderr.isatty())
-    return (builder.master(master) if master else builder).getOrCreate()
+    try:
+        return (builder.master(master) if master else builder).getOrCreate()
+    except (PySparkException, Py4JError) as error:
+        cause = str(error).partition("\n\tat")[0].replace("\n", " ")
+        raise InputError(f"Spark did not start. Check Java and --spark-master. {cause}") from None
 
 
 def _read(read: Callable[[Chunk], Any], chunks: Iterable[Chunk]) -> Iterator[Any]:

@@ -58,7 +58,16 @@ class SparkParts(Parts[Item]):
             results = (each for item in items for each in expand(item))
             return (((partition, number), each) for number, each in enumerate(results))
 
+        def finish(pairs: Iterable[tuple[Any, Other]]) -> list[Any]:
+            try:
+                return [take(map(itemgetter(1), pairs))]
+            except OSError as error:  # as itself, not inside Spark's
+                return [error]
+
         single = self._rdd.mapPartitionsWithIndex(numbered).repartitionAndSortWithinPartitions(
             1, len
         )
-        return single.mapPartitions(lambda pairs: [take(map(itemgetter(1), pairs))]).collect()[0]
+        result = single.mapPartitions(finish).collect()[0]
+        if isinstance(result, OSError):
+            raise result
+        return result

@@ -61,4 +61,6 @@ def _write(
         ]
         return pa.table(columns, schema=schema)
 
+    if path.status():  # Spark runs a lost task again
+        path.remove()
     return parquet.write_table(path, schema, map(conform, parts))

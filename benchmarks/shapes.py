@@ -33,7 +33,7 @@ SHAPES = {  # what differs from the usual log, given how many events there are
     "usual": lambda n: {},
     "few long sessions": lambda n: {"session_length": n / 200, "clients": 100, "pace": 200_000},
     "one-page clients": lambda n: {"session_length": 1.2, "clients": 10 * n},
-    "a page for every 10 events": lambda n: {"pages": n // 10, "min_count": 1, "min_clients": 1},
+    "a page for every 5 events": lambda n: {"pages": n // 5, "min_count": 1, "min_clients": 1},
     "dim 300": lambda n: {"dim": 300},
     "a file for every 500 events": lambda n: {"form": "files"},
     "CSV": lambda n: {"form": "csv"},
@@ -179,7 +179,7 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
         "drift": timed(lambda: space.drift(log), "drift", "app", log),
         "audit": timed(store.audit, "audit"),
         "revert": timed(lambda: space.revert(versions), "revert", "app", versions),
-        "forget": timed(lambda: store.forget("c7"), "forget", "c7", "--repo", folder, "--yes"),
+        "forget": timed(lambda: store.forget("c7"), "forget", "c7", "--yes"),
         "prune": timed(lambda: store.prune(keep=5), "prune", "--keep", 5, "--yes"),
     }
 
@@ -216,7 +216,7 @@ def first_run(events: int) -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore", DeprecationWarning)
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=200_000, help="of the small logs")
+    parser.add_argument("--events", type=int, default=100_000, help="of the small logs")
     parser.add_argument(
         "--only", choices=[*SHAPES, "history"], nargs="+", default=[*SHAPES, "history"]
     )

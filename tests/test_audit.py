@@ -106,8 +106,8 @@ def test_a_faulty_writer_is_caught_despite_good_checksums(
     space.pool(events, as_of=day(30))
     commit = Log.commit
 
-    def faulty(log, name, plan):
-        return commit(log, name, lambda history: fault(plan(history)))
+    def faulty(log, name, plan, *replay):
+        return commit(log, name, lambda history: fault(plan(history)), *replay)
 
     monkeypatch.setattr(Log, "commit", faulty)
     getattr(space, write)(events, **{"until" if write == "refresh" else "as_of": day(60)})

@@ -193,3 +193,15 @@ def test_a_store_of_a_newer_format_is_refused(space, store):
     (store.path / "commits" / "0000000003.json").write_text('{"format": 3}')
     with pytest.raises(StoreError, match=r"format 3.*Upgrade stablevec"):
         store.space("app")
+
+
+def test_a_store_of_format_2_opens_whole_and_grows(tmp_path, events):
+    store = Store(shutil.copytree(Path(__file__).with_name("format2"), tmp_path / "old"))
+    space = store.space("app")
+    stored = vectors(space.pages()), vectors(space.clients(day(70)), "client_id")
+    digest = hashlib.sha256(b"".join(bits for rows in stored for bits in rows.values()))
+    assert digest.hexdigest()[:16] == "d537676ddf7d127c"
+    assert store.sql("select count(withdrawn_at) from snapshots")[0][0].as_py() == 1
+    assert space.refresh(events, until=day(90)).version == 4
+    assert space.pool(events, as_of=day(90)).clients == 39
+    assert len(store.space("words").pages()) == 24 and store.audit().ok

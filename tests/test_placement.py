@@ -22,7 +22,7 @@ from logs import (
 from rapidfuzz.distance import Levenshtein
 
 from stablevec import GateError, InputError
-from stablevec.compute.neighbours import cosine
+from stablevec.compute.neighbours import cosine, nearest, unit
 from stablevec.options import Placing
 from stablevec.placement.matcher import find_candidates
 
@@ -217,3 +217,10 @@ def test_a_refresh_with_nothing_to_add_records_what_is_pending(store):
         "rare",
         "rarer",
     ]
+
+
+@pytest.mark.parametrize(("size", "count"), [(2, 10), (41, 3), (5003, 1), (5003, 32)])
+def test_nearest_matches_a_full_sort(size, count):
+    base, own = np.random.default_rng(0).normal(size=(size, 6)), np.array([0, size - 1])
+    expected = np.argsort(-unit(base[own]) @ unit(base).T)[:, 1 : count + 1]
+    assert nearest(base[own], base, count, own)[0].tolist() == expected.tolist()

@@ -22,22 +22,33 @@ def nearest(
 
     `own` gives each query's own row in `base`, which is left out, or -1.
     """
-    queries, base, count = unit(queries), unit(base), min(count, len(base) - (own is not None))
+    size, count = len(base), min(count, len(base) - (own is not None))
+    # The nearest lie in the `count` bundles of rows with the best maxima, and maxima are cheap.
+    depth = max(int(np.sqrt(size / max(count, 1)) / 2), 1)
+    width = -(-size // depth)
+    queries, base = unit(queries), np.pad(unit(base), [(0, depth * width - size), (0, 0)])
     rows = np.empty((len(queries), count), np.int64)
     cosines = np.empty((len(queries), count), np.float32)
-    step = max(CELLS // len(base), 16)
+    step = max(CELLS // size, 64)
 
     def search(start: int) -> None:
         block = slice(start, start + step)
-        distances = -queries[block] @ base.T
+        scores = queries[block] @ base.T
+        scores[:, size:] = -np.inf
         if own is not None:
             inside = np.flatnonzero(own[block] >= 0)
-            distances[inside, own[block][inside]] = np.inf
-        near = np.argpartition(distances, count - 1, axis=1)[:, :count]
-        distances = np.take_along_axis(distances, near, 1)
-        order = np.lexsort((near, distances))
+            scores[inside, own[block][inside]] = -np.inf
+        bundles = _largest(scores.reshape(-1, depth, width).max(1), count)
+        near = (bundles[:, :, None] + width * np.arange(depth)).reshape(len(scores), -1)
+        near = np.take_along_axis(near, _largest(np.take_along_axis(scores, near, 1), count), 1)
+        scores = np.take_along_axis(scores, near, 1)
+        order = np.lexsort((near, -scores))
         rows[block] = np.take_along_axis(near, order, 1)
-        cosines[block] = -np.take_along_axis(distances, order, 1).clip(-1, 1)
+        cosines[block] = np.take_along_axis(scores, order, 1).clip(-1, 1)
 
     list(parallel.stream(search, range(0, len(queries), step)))
     return rows, cosines
+
+
+def _largest(scores: np.ndarray, count: int) -> np.ndarray:
+    return np.argpartition(-scores, count - 1, axis=1)[:, :count]

@@ -32,37 +32,33 @@ def multiply(matrix: csr_array, dense: np.ndarray) -> np.ndarray:
 
 def pull(weights: csr_array, own: np.ndarray, other: np.ndarray) -> Pull:
     """The term with a row of `weights` for each row of `own`."""
-    bounds = weights.indptr.astype(np.int64)
-    return _sum_rows(bounds[:-1], bounds[1:], weights.indices, weights.data, own, other)
+    bounds, columns = weights.indptr.astype(np.int64), weights.indices
+    dim = other.shape[1]
+    own, other, values = _padded(own), _padded(other), np.asarray(weights.data, np.float32)
+    sums = np.empty((weights.shape[0], other.shape[1]), np.float32)
+    totals = np.zeros((weights.shape[0], 2))
+    width = (0,) * (other.shape[1] // LANES)
+
+    def block(start: int, stop: int) -> None:
+        rows, entries = slice(start, stop), (bounds[start : stop + 1], columns, values)
+        _sum_block(*entries, own[rows], other, sums[rows], totals[rows], width)
+
+    parallel.over_rows(block, bounds)
+    return Pull(totals[:, 0], sums[:, :dim], totals[:, 1].astype(np.float32))
 
 
 def pull_all(weights: np.ndarray, own: np.ndarray, other: np.ndarray) -> Pull:
     """The term with the same `weights`, one for each row of `other`, for every row of `own`."""
-    starts, columns = np.zeros(len(own), np.int64), np.arange(len(other), dtype=np.int32)
-    return _sum_rows(starts, starts + len(other), columns, weights, own, other)
-
-
-def _sum_rows(
-    starts: np.ndarray,
-    stops: np.ndarray,
-    columns: np.ndarray,
-    weights: np.ndarray,
-    own: np.ndarray,
-    other: np.ndarray,
-) -> Pull:
-    dim = other.shape[1]
-    own, other, weights = _padded(own), _padded(other), np.asarray(weights, np.float32)
-    sums = np.empty((len(starts), other.shape[1]), np.float32)
-    totals = np.zeros((len(starts), 2))
-    width = (0,) * (other.shape[1] // LANES)
+    weights, own, other = (np.ascontiguousarray(each, np.float32) for each in (weights, own, other))
+    sums, totals = np.empty_like(own), np.empty((len(own), 2))
 
     def block(start: int, stop: int) -> None:
-        rows = slice(start, stop)
-        entries = (starts[rows], stops[rows], columns, weights)
-        _sum_block(*entries, own[rows], other, sums[rows], totals[rows], width)
+        scores = own[start:stop] @ other.T
+        _weigh_rows(scores, weights, totals[start:stop])
+        np.matmul(scores, other, out=sums[start:stop])
 
-    parallel.over_rows(block, np.append(0, np.cumsum(stops - starts)))
-    return Pull(totals[:, 0], sums[:, :dim], totals[:, 1].astype(np.float32))
+    parallel.over_rows(block, np.arange(len(own) + 1) * len(other))
+    return Pull(totals[:, 0], sums, totals[:, 1].astype(np.float32))
 
 
 def _padded(dense: np.ndarray) -> np.ndarray:
@@ -76,8 +72,7 @@ def _padded(dense: np.ndarray) -> np.ndarray:
 
 @kernel
 def _sum_block(
-    starts: np.ndarray,
-    stops: np.ndarray,
+    bounds: np.ndarray,
     columns: np.ndarray,
     weights: np.ndarray,
     own: np.ndarray,
@@ -91,9 +86,9 @@ def _sum_block(
     index = np.zeros(RUN + 4, np.uint32)
     scale, scores = np.zeros(RUN + 4, np.float32), np.zeros(RUN + 4, np.float32)
     acc = np.zeros(dim, np.float32)
-    for row in range(len(starts)):
-        for first in range(starts[row], stops[row], RUN):
-            count = min(RUN, stops[row] - first)
+    for row in range(len(sums)):
+        for first in range(bounds[row], bounds[row + 1], RUN):
+            count = min(RUN, bounds[row + 1] - first)
             for at in range(count):
                 index[at] = columns[np.uint64(first + at)]
                 scale[at] = weights[np.uint64(first + at)]
@@ -119,6 +114,18 @@ def _sum_block(
                     acc[k] += p * other[a, k] + q * other[b, k] + r * other[c, k] + s * other[d, k]
         for k in range(dim):
             sums[row, k], acc[k] = acc[k], 0
+
+
+@kernel
+def _weigh_rows(scores: np.ndarray, weights: np.ndarray, totals: np.ndarray) -> None:
+    """Replace each score by its weighted error."""
+    errors = np.empty_like(weights)
+    for row in range(len(scores)):
+        for at in range(len(weights)):
+            errors[at] = weights[at]
+        totals[row, 0], totals[row, 1] = _weigh_by_error(scores[row], errors, len(weights))
+        for at in range(len(weights)):
+            scores[row, at] = errors[at]
 
 
 @kernel

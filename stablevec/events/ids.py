@@ -16,6 +16,7 @@ from stablevec.places import locate
 
 def read_ids(clients: Any, file: str | os.PathLike[str] | None) -> pa.StringArray:
     """The distinct ids in `clients`, a list or a table, and in `file`, a table or one id a line."""
+    ids: list[Any]
     if hasattr(clients, "columns"):
         ids = _column(clients)
     elif isinstance(clients, pa.Array | pa.ChunkedArray):
@@ -26,7 +27,7 @@ def read_ids(clients: Any, file: str | os.PathLike[str] | None) -> pa.StringArra
         ids += _column(file)
     elif file is not None:
         with blamed_on(str(file)), open_text(locate(file), "utf-8") as lines:
-            ids += filter(None, map(str.strip, lines))
+            ids += [line.strip() for line in lines if not line.isspace()]
     for each in ids:
         if not isinstance(each, str | Integral) or "\0" in str(each) or each == "":
             raise InputError(f"{each!r} is no id. Give whole numbers, or text in UTF-8.")

@@ -57,7 +57,8 @@ class StablevecOfflineStore(DuckDBOfflineStore):
         offline_utils.assert_expected_columns_in_entity_df(dict(entity_df.dtypes), keys, time)
         if pd.api.types.is_numeric_dtype(entity_df[time]) and len(entity_df):
             raise InputError(f'"{time}" holds numbers. Convert them with pandas.to_datetime.')
-        labels = entity_df.assign(**{time: pd.to_datetime(entity_df[time], utc=True)})
+        times = pd.to_datetime(entity_df[time], utc=True, cache=entity_df[time].dtype == object)
+        labels = entity_df.assign(**{time: times})
         request = Request(
             config=config,
             registry=registry,

@@ -5,20 +5,20 @@ vocabularies".
 """
 
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
 
+from stablevec.compute import parallel
+from stablevec.compute.jit import kernel
 from stablevec.compute.neighbours import cosine, unit
 from stablevec.options import Placing
 from stablevec.placement.decisions import Decision, Frozen
 
 MAX_CANDIDATES = 50
-CELLS = 1 << 24  # distances held at once
 
 
 class Candidates(NamedTuple):
@@ -32,33 +32,58 @@ def find_candidates(
     new: Sequence[str], existing: Sequence[str], max_distance: float
 ) -> list[Candidates]:
     """For each new name, those whose edit distance over the longer length is below the limit."""
-    lengths = np.array([len(name) for name in existing])
-    found = [Candidates(np.empty(0, np.int64), np.empty(0))] * len(new)
-    by_length = sorted(range(len(new)), key=lambda at: len(new[at]))
-    for length, group in groupby(by_length, key=lambda at: len(new[at])):
-        # Names differ by at least one edit, and by at least the difference of their lengths.
-        longer = np.maximum(lengths, length)
-        rows = np.flatnonzero(np.maximum(abs(lengths - length), 1) / longer < max_distance)
-        if not len(rows):
-            continue
-        names, longer, members = [existing[row] for row in rows.tolist()], longer[rows], list(group)
-        most, step = int(max_distance * longer.max()), max(CELLS // len(rows), 1)
-        for start in range(0, len(members), step):
-            block = members[start : start + step]
-            edits = cdist(
-                [new[at] for at in block],
-                names,
-                scorer=Levenshtein.distance,
-                score_cutoff=most,
-                workers=pa.cpu_count(),
-            )
-            for at, row_edits in zip(block, edits, strict=True):
-                near = np.flatnonzero(row_edits <= most)
-                distances = row_edits[near] / longer[near]
-                best = np.argsort(distances, kind="stable")[:MAX_CANDIDATES]
-                best = best[distances[best] < max_distance]
-                found[at] = Candidates(rows[near[best]], distances[best])
-    return found
+    names = np.array(existing, object)
+    (lengths, marks), (new_lengths, new_marks) = _bigrams(existing), _bigrams(new)
+
+    def find(at: int) -> Candidates:
+        rows = _possible(new_lengths[at], new_marks[at], lengths, marks, max_distance)
+        longer = np.maximum(lengths[rows], new_lengths[at])
+        most = int(max_distance * longer.max(initial=0))
+        edits = cdist([new[at]], names[rows], scorer=Levenshtein.distance, score_cutoff=most)[0]
+        near = np.flatnonzero(edits / longer < max_distance)
+        near = near[np.argsort(edits[near] / longer[near], kind="stable")[:MAX_CANDIDATES]]
+        return Candidates(rows[near], edits[near] / longer[near])
+
+    costs = np.arange(len(new) + 1) * (len(existing) // 8 + 1)
+    return [*chain(*parallel.blocks(lambda start, stop: [*map(find, range(start, stop))], costs))]
+
+
+def _bigrams(names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    """Each name's length, and 256 bits that mark the hashes of its pairs of adjacent letters."""
+    lengths = np.fromiter(map(len, names), np.int64, len(names))
+    letters = np.frombuffer("".join(names).encode("utf-32-le"), np.uint32)
+    owners = np.repeat(np.arange(len(names)), lengths)
+    bits = (letters[:-1] * np.uint32(0x9E3779B1) ^ letters[1:]) * np.uint32(0x85EBCA6B) >> 24
+    marks, inside = np.zeros((len(names), 256), bool), owners[:-1] == owners[1:]
+    marks[owners[1:][inside], bits[inside]] = True
+    return lengths, np.packbits(marks, axis=1).view(np.uint64)
+
+
+@kernel
+def _possible(
+    length: int, mark: np.ndarray, lengths: np.ndarray, marks: np.ndarray, max_distance: float
+) -> np.ndarray:
+    """The names that may be near enough: an edit changes the length by one, and two bigrams."""
+    rows, count = np.empty(len(lengths), np.int64), 0
+    for row in range(len(lengths)):
+        lost = gained = 0
+        for word in range(4):
+            lost += _ones(mark[word] & ~marks[row, word])
+            gained += _ones(marks[row, word] & ~mark[word])
+        least = max((max(lost, gained) + 1) // 2, abs(lengths[row] - length), 1)
+        rows[count] = row
+        count += least < max_distance * max(lengths[row], length) + 1e-9
+    return rows[:count].copy()
+
+
+@kernel
+def _ones(bits: np.uint64) -> int:
+    """LLVM makes one instruction of this."""
+    count = 0
+    while bits:
+        bits &= bits - np.uint64(1)
+        count += 1
+    return count
 
 
 def coherence(vectors: np.ndarray) -> float:

@@ -21,7 +21,7 @@ class LocalPlace(Place):
 
     def status(self) -> Status | None:
         try:
-            found = Path(self).stat()
+            found = os.stat(self.path)  # noqa: PTH116 - pathlib would triple the time of a listing
         except (FileNotFoundError, NotADirectoryError):
             return None
         identity = found.st_dev, found.st_ino, found.st_ctime_ns
@@ -35,7 +35,7 @@ class LocalPlace(Place):
                 raise error
 
         tree = os.walk(self.path, onerror=refuse, followlinks=True)
-        files = (type(self)(folder) / name for folder, _, names in tree for name in names)
+        files = (type(self)(f"{folder}/{name}") for folder, _, names in tree for name in names)
         return {file: status for file in files if (status := file.status())}
 
     def names(self) -> set[str]:

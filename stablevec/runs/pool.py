@@ -1,5 +1,6 @@
 """Snapshots of client vectors: one, or a range of dates from one reading of the events."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -55,7 +56,10 @@ def pool(
     length = clock.span(recipe.window)
     events = read_log(source, reading, start - length, end, engine)
     moments = rules.dates(start, every, end, events) if every else [start]
-    job = _Job(name, recipe, events, replace, allow_partial, one_window=not every)
+    history = dataclasses.replace(history, page_files={})
+    job = _Job(
+        history.page_files, name, recipe, events, replace, allow_partial, one_window=not every
+    )
     spans = events.spans([(moment - length, moment) for moment in moments])
     for span in spans:  # so that bad input is refused before the first commit
         if not job.check(history, span) and every:
@@ -63,7 +67,7 @@ def pool(
             job.clients(history, Terms.of(Pooling(), pages, vectors, vectors[:0]), span)
     with progress("Pooling", len(spans)) as advance:
         for span in spans:
-            yield log.commit(history.space, partial(job.plan, span=span))
+            yield log.commit(history.space, partial(job.plan, span=span), span is not spans[0])
             advance(1)
 
 
@@ -104,6 +108,7 @@ def terms_of(
 
 @dataclass(frozen=True)
 class _Job:
+    page_files: dict | None  # shared by all its histories
     name: str
     recipe: Pooling
     log: EventLog
@@ -142,6 +147,7 @@ class _Job:
     def plan(self, history: History, span: Span) -> Draft[Snapshot]:
         if same := self.check(history, span):
             return Draft(same)
+        history = dataclasses.replace(history, page_files=self.page_files)
         window, versions = span.window, history.effective(span.window.until)
         centres = centres_of(history, self.name, self.recipe)
         terms = terms_of(history, self.recipe, centres, versions)

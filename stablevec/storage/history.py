@@ -31,6 +31,7 @@ class History:
     layout: Layout
     commits: list[Commit]  # of the whole store
     space: str
+    page_files: dict[str, pa.Table] | None = None  # by commit, for a run that reads them often
 
     def entries(self, kind: type[Kind]) -> list[Entry[Kind]]:
         return [
@@ -136,7 +137,11 @@ class History:
 
     def vectors(self, versions: list[Entry[PageRun]]) -> tuple[pa.StringArray, np.ndarray]:
         """The pages that `versions` added, and their embeddings."""
-        rows = self.read("pages", versions, ["page", "embedding"])
+        read = {} if self.page_files is None else self.page_files
+        for entry in self.standing(versions):
+            if entry.commit.id not in read:
+                read[entry.commit.id] = self.read("pages", [entry], ["page", "embedding"])
+        rows = pa.concat_tables(read[commit.id] for _, commit in self.standing(versions))
         return rows["page"].combine_chunks(), to_matrix(rows["embedding"], self.dim())
 
 

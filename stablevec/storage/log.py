@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module, metadata, resources
 from typing import Self
 
@@ -21,18 +21,19 @@ from stablevec.storage.layout import EMPTY, FOLDERS, VIEWS, Layout, view_name
 from stablevec.storage.manifest import FORMAT, Commit, DataFile, read_manifest
 from stablevec.storage.publishing import publish
 
+MANIFEST = re.compile(r"\d{10}\.json")
+
 
 class Log:
     def __init__(self, root: str | os.PathLike[str] | Place) -> None:
         self.layout = Layout(locate(root))
-        self._parsed: dict[tuple[int, object], Commit] = {}
 
     def numbers(self) -> dict[int, object]:
         """Each number up to the highest, with its file's identity: a listing may skip a new one."""
         listed = {
             int(path.name[:10]): status.identity
             for path, status in self.layout.manifest(0).parent.walk().items()
-            if re.fullmatch(r"\d{10}\.json", path.name)
+            if MANIFEST.fullmatch(path.name)
         }
         return {number: listed.get(number) for number in range(max(listed, default=-1) + 1)}
 
@@ -46,19 +47,15 @@ class Log:
 
     def read(self, known_at: datetime | None = None) -> list[Commit]:
         """The commits, oldest first; none if there is no store yet. Erasures always count."""
-        # Each is parsed once, as a replay reads the log for each of its many commits. The newest
-        # is first, so that a newer format is named before anything else can go wrong.
-        keys = list(self.numbers().items())
-        new = [key for key in reversed(keys) if key[1] is None or key not in self._parsed]
-        paths = (self.layout.manifest(number) for number, _ in new)
-        readers = self.layout.root.readers
-        parsed = (
-            parallel.stream(read_manifest, paths, readers)
-            if readers > 1
-            else map(read_manifest, paths)
-        )
-        self._parsed.update(zip(new, parsed, strict=True))
-        commits = apply_erasures([self._parsed[key] for key in keys])
+
+        def parse(listed: tuple[int, object]) -> Commit:
+            path = self.layout.manifest(listed[0])
+            return read_manifest(path) if listed[1] is None else _parsed(path, listed[1])
+
+        # Newest first, so that a newer format is named before anything else can go wrong.
+        listing, readers = reversed(self.numbers().items()), self.layout.root.readers
+        parsed = parallel.stream(parse, listing, readers) if readers > 1 else map(parse, listing)
+        commits = apply_erasures([*parsed][::-1])
         return commits[:1] + [c for c in commits[1:] if not known_at or c.committed_at <= known_at]
 
     def history(self, space: str, known_at: datetime | None = None) -> History:
@@ -85,10 +82,13 @@ class Log:
                 applied.append(steps[done])
         return applied
 
-    def commit(self, space: str, plan: Callable[[History], Draft[Kind]]) -> Kind:
+    def commit(
+        self, space: str, plan: Callable[[History], Draft[Kind]], replay: bool = False
+    ) -> Kind:
         """Commit what `plan` drafts, planning again whenever another writer gets in its way.
 
-        An erasure is of no one `space`, and gives "".
+        An erasure is of no one `space`, and gives "". A `replay` of many commits has seen to the
+        older ones, so it publishes only what is new.
         """
         while True:
             history = self.history(space)
@@ -101,20 +101,21 @@ class Log:
                 since = self.read()[len(history.commits) :]
                 if not any(isinstance(commit.change, Erasure) for commit in since):
                     raise
-        self.publish()
+        self.publish(len(history.commits) if replay else 0)
         return draft.run
 
-    def publish(self) -> None:
+    def publish(self, start: int = 0) -> None:
         """Until the log stands still: an old state must not be the last one published."""
         published = None
         while len(commits := self.read()) != published:
-            publish(self.layout, commits)
+            publish(self.layout, commits, start)
             published = len(commits)
 
     def _try(self, history: History, draft: Draft[Kind]) -> bool:
-        commit_id, run, unknown = uuid.uuid4().hex, draft.run, False
+        commit_id, run, keep = uuid.uuid4().hex, draft.run, False
         _check_view_is_free(history.commits, run)
-        self.migrate()
+        if not history.commits or history.commits[-1].format < FORMAT:
+            self.migrate()
         try:
             files = draft.write(self.layout, commit_id, history.now())
             # Commits to other spaces leave the draft valid, so it only takes a later number.
@@ -123,14 +124,14 @@ class Log:
                 if any(_clash(run, commit.change) for commit in now[len(history.commits) :]):
                     return False
                 _check_view_is_free(now, run)
-                if self._append(now, commit_id, run, files, FORMAT):
+                if keep := self._append(now, commit_id, run, files, FORMAT):
                     return True
         except UnknownOutcomeError:
-            unknown = True
+            keep = True
             raise
         finally:
             # The log, not the way out of the block, says whether the commit happened.
-            if not unknown and all(commit.id != commit_id for commit in self.read()):
+            if not keep and all(commit.id != commit_id for commit in self.read()):
                 for key in draft.tables:
                     with suppress(OSError):
                         self.layout.data(commit_id, key).remove()
@@ -157,6 +158,12 @@ class Log:
         if published.status() and not manifest.status():
             raise StoreError.damaged(manifest, "is missing")
         return manifest.put(commit.signed(), self.layout.scratch)
+
+
+@lru_cache(maxsize=20_000)
+def _parsed(path: Place, identity: object) -> Commit:
+    """Parsed once, since each commit and each Feast call reads the log."""
+    return read_manifest(path)
 
 
 def _clash(ours: Run | Erasure, theirs: Change) -> bool:

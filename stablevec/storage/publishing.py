@@ -2,12 +2,19 @@
 
 from contextlib import suppress
 
+from stablevec.lineage import Run
 from stablevec.storage.erasures import erased_files
 from stablevec.storage.layout import Layout
 from stablevec.storage.manifest import Commit
 
 
-def publish(layout: Layout, commits: list[Commit]) -> None:
+def publish(layout: Layout, commits: list[Commit], start: int) -> None:
+    """If all that came after the first `start` commits are runs, the older are not looked at."""
+    if start and all(isinstance(commit.change, Run) for commit in commits[start:]):
+        for source, target in (link for commit in commits[start:] for link in layout.links(commit)):
+            with suppress(FileNotFoundError):
+                source.copy_to(target)
+        return
     present = (layout.root / "tables").walk() | layout.scratch.walk()
     erased = erased_files(layout, commits) & present.keys()
     # A source that is gone is the audit's to name, or was erased by a later commit.

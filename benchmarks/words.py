@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from measure import STABLEVEC, Stopwatch, header, median, row, run
+from measure import STABLEVEC, header, median, row, run
 
 from stablevec import InputError, Store
 from stablevec.evaluation.relatedness import read_pairs
@@ -37,11 +37,9 @@ print(time.perf_counter() - start)"""
 
 
 def table(store: Store, corpus: Path, pairs: Path, files: dict[str, Path | None]) -> None:
-    seconds, published = {}, {}
+    published = {}
     for name, (options, published[name]) in TRAINED.items():
-        with Stopwatch() as watch:
-            store.train(name, corpus, text=True, **options)
-        seconds[name] = f"{watch.seconds:.1f}"
+        store.train(name, corpus, text=True, **options)
     known = store.space("default").pages()["page"].to_pylist()
     words = {*known, *read_pairs(pairs, "utf-8").words.to_pylist()}
     for name, published[f"pretrained-{name}"] in PRETRAINED.items():
@@ -57,13 +55,11 @@ def table(store: Store, corpus: Path, pairs: Path, files: dict[str, Path | None]
         each["space"]: each
         for each in store.evaluate_relatedness(store.spaces(), pairs).to_pylist()
     }
-    header(
-        "model", "paper", "Spearman", "95% interval", "coverage", "one cluster", "chance", "seconds"
-    )
+    header("model", "paper", "Spearman", "95% interval", "coverage", "one cluster", "chance")
     for name, figure in published.items():
         cells = "{spearman:.3f}|{low:.2f} to {high:.2f}|{coverage:.1%}|{together:.0%}|{chance:.0%}"
         cells = cells.format(**scores[name]) if name in scores else "not run||||"
-        row(name, figure and f"{figure:.2f}", *cells.split("|"), seconds.get(name, ""))
+        row(name, figure and f"{figure:.2f}", *cells.split("|"))
 
 
 def wide_corpus(path: Path, words: int = 200_000, tokens: int = 12_000_000) -> None:

@@ -19,7 +19,9 @@ def init_repo(folder: Path) -> None:
                 f"{path} exists and is not stablevec's. Name another folder, or add stablevec "
                 "to that repo as docs/feast.md shows."
             )
-    Log(folder.absolute() / "store").migrate()
+    log = Log(folder / "store")
+    log.migrate()
+    log.publish()
     for path, content in contents.items():
         if not path.exists():
             path.write_bytes(content)

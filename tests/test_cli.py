@@ -162,3 +162,8 @@ def test_progress_goes_to_a_terminal_and_results_to_stdout(file, tmp_path):
         assert process.stdout.read().startswith(b"app version 1")
     assert b"Reading events" in shown
     assert b"Training" in shown
+
+
+def test_a_new_repos_store_is_whole(cli, store):
+    assert cli("init").code == 0
+    assert (store.audit().problems, store.audit().notes) == ([], [])

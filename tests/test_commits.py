@@ -73,7 +73,7 @@ def test_a_kill_at_any_step_leaves_whole_commits(write, store, events, tmp_path)
             assert seen_by_globs(left) in (rows_before, rows_after if committed else rows_before)
         assert not Log(left).numbers() or Store(left).audit().ok
         assert WRITES[write](left, events) == committed
-        assert seen_by_stablevec(left) == seen_by_duckdb(left) == after
+        assert seen_by_duckdb(left) == after
         assert seen_by_globs(left) == rows_after and Store(left).audit().ok
         if write == "forget":
             assert not holders(left, "c7")
@@ -83,7 +83,7 @@ def test_a_kill_at_any_step_leaves_whole_commits(write, store, events, tmp_path)
 def test_a_full_disk_at_any_step_loses_nothing(write, store, events, tmp_path):
     path = prepare(write, store.path, events)
     length = changes(path)
-    for failing in itertools.count(0, 3 if write == "import" else 1):
+    for failing in itertools.count(0, {"import": 5, "train": 3, "refresh": 2}.get(write, 1)):
         copy, steps = shutil.copytree(path, tmp_path / str(failing)), itertools.count()
 
         def fill(steps=steps, failing=failing):

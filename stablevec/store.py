@@ -60,13 +60,12 @@ class Store:
 
     def similar(self, spaces: Sequence[str], page: str, top: int = 10) -> pa.Table:
         """The pages nearest to `page` in each of `spaces`: space, rank, page, similarity."""
-        found = {name: self.space(name).similar(page, top).select([0, 1]) for name in spaces}
-        return pa.concat_tables(
-            near.add_column(0, "rank", [range(1, len(near) + 1)]).add_column(
-                0, "space", [[name] * len(near)]
-            )
-            for name, near in found.items()
-        )
+        rows = [
+            {"space": name, "rank": rank, "page": near["page"], "similarity": near["similarity"]}
+            for name in dict.fromkeys(spaces)
+            for rank, near in enumerate(self.space(name).similar(page, top).to_pylist(), 1)
+        ]
+        return pa.Table.from_pylist(rows)
 
     def evaluate_relatedness(
         self,

@@ -33,7 +33,7 @@ def words_of(texts, **options):
 
 def test_cleaning():
     text = "The BILL's interest—on XX/XX/2023, XXXX {$30.00} W2 e\u0301te\u0301 हिन्दी Exxon"
-    assert words_of([text, None, " "]) == [
+    assert words_of([text, "", " "]) == [
         ["bills", "interest", "w2", "été", "हिन्दी", "exxon"],
         [],
         [],

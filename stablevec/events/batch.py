@@ -61,50 +61,64 @@ def decode(
     row's number after `label`.
     """
     column, filtered = chunk.read()
-
-    def keys(role: str) -> tuple[pa.StringArray, np.ndarray]:
-        with blamed_on(chunk.where(role)):
-            return encode_keys(column[role], chunk.where(role))
-
-    def times() -> np.ndarray:
-        with blamed_on(chunk.where("time")):
-            return filled(parse_times(column["time"], reading, chunk.where("time")), 0)
-
     if reading.cleaning:
-        with blamed_on(chunk.where("text")):
-            texts = column["text"].cast(pa.string())
-            pages, page, lengths = split_words(texts, reading.cleaning)
-        if "client" in column:
-            clients, client = keys("client")
-        else:
-            clients = pc.binary_join_element_wise(label, column["row"].cast(pa.string()), "")
-            client = np.arange(len(texts), dtype=np.int32)
-        if reading.client_column is None:  # for training, those who lack an id are one client
-            client = np.where(client < 0, np.int32(len(clients)), client)
-            clients = pa.concat_arrays([clients, pa.array([""])])
-        time = times() if "time" in column else np.full(len(texts), stamp)
-        complete = (client >= 0) & (time > 0)
-        client, time, session = (
-            np.repeat(each, lengths) for each in (client, time, hash_names(texts.fill_null("")))
-        )
-        batch = Batch(clients, pages, client, page, time, **ABSENT | {"session": session})
-        lost = {"empty": (lengths == 0).sum(), "incomplete": (~complete & (lengths > 0)).sum()}
-        return batch.where(np.repeat(complete, lengths)), Counter(filtered=filtered, **lost)
+        events, left_out = _documents(chunk, column, reading, stamp, label)
+    else:
+        events, left_out = _clicks(chunk, column, reading)
+    return events, left_out + Counter(filtered=filtered)
 
-    (clients, client), (pages, page), extras = keys("client"), keys("page"), dict(ABSENT)
+
+def _clicks(
+    chunk: Chunk, column: dict[str, pa.Array], reading: Reading
+) -> tuple[Batch, Counter[str]]:
+    (clients, client), (pages, page) = _keys(chunk, column, "client"), _keys(chunk, column, "page")
+    extras = dict(ABSENT)
     if "session" in column:
-        names, codes = keys("session")
+        names, codes = _keys(chunk, column, "session")
         extras["session"] = np.append(hash_names(names), np.uint64(0))[codes]
     if "order" in column:
         extras["order"] = _numbers(column["order"], pa.int64(), 2**62, chunk.where("order"))
     if "dwell" in column:
         seconds = _numbers(column["dwell"], pa.float64(), -1, chunk.where("dwell"))
         extras["dwell"] = np.where(seconds >= 0, np.minimum(seconds, 1e9), -1)
-    batch = Batch(clients, pages, client, page, times(), **extras)
+    batch = Batch(clients, pages, client, page, _times(chunk, column, reading), **extras)
     timed = batch.time > 0  # 1970-01-01 and earlier are what systems write for "unknown"
     complete = (client >= 0) & (page >= 0) & timed
     blank = (client < 0) & (page < 0) & ~timed
-    return batch.where(complete), Counter(incomplete=(~complete & ~blank).sum(), filtered=filtered)
+    return batch.where(complete), Counter(incomplete=(~complete & ~blank).sum())
+
+
+def _documents(
+    chunk: Chunk, column: dict[str, pa.Array], reading: Reading, stamp: int, label: str
+) -> tuple[Batch, Counter[str]]:
+    assert reading.cleaning
+    with blamed_on(chunk.where("text")):
+        texts = column["text"].cast(pa.string()).fill_null("")
+        pages, page, lengths = split_words(texts, reading.cleaning)
+    if "client" in column:
+        clients, client = _keys(chunk, column, "client")
+    else:
+        clients = pc.binary_join_element_wise(label, column["row"].cast(pa.string()), "")
+        client = np.arange(len(texts), dtype=np.int32)
+    if reading.client_column is None:  # for training, those who lack an id are one client
+        client = np.where(client < 0, np.int32(len(clients)), client)
+        clients = pa.concat_arrays([clients, pa.array([""])])
+    time = _times(chunk, column, reading) if "time" in column else np.full(len(texts), stamp)
+    complete, empty = (client >= 0) & (time > 0), lengths == 0
+    client, time, session = (np.repeat(each, lengths) for each in (client, time, hash_names(texts)))
+    batch = Batch(clients, pages, client, page, time, **ABSENT | {"session": session})
+    left_out = Counter(empty=empty.sum(), incomplete=(~complete & ~empty).sum())
+    return batch.where(np.repeat(complete, lengths)), left_out
+
+
+def _keys(chunk: Chunk, column: dict[str, pa.Array], role: str) -> tuple[pa.Array, np.ndarray]:
+    with blamed_on(chunk.where(role)):
+        return encode_keys(column[role], chunk.where(role))
+
+
+def _times(chunk: Chunk, column: dict[str, pa.Array], reading: Reading) -> np.ndarray:
+    with blamed_on(chunk.where("time")):
+        return filled(parse_times(column["time"], reading, chunk.where("time")), 0)
 
 
 def merge(batches: list[Batch], pages: pa.StringArray | None = None) -> Batch:

@@ -17,7 +17,7 @@ def split_words(
 
     The texts are only cut at spaces. All other work is done once for each distinct piece.
     """
-    split = pc.ascii_split_whitespace(texts.fill_null(""))
+    split = pc.ascii_split_whitespace(texts)
     pieces = split.flatten().dictionary_encode()
     parts = pc.split_pattern_regex(normalized(pieces.dictionary, cleaning), r"[^\pL\pM\pN]+")
     candidates = parts.flatten()

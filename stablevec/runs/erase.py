@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec.events.keys import without
-from stablevec.lineage import Erasure, Rewrite, Snapshot
+from stablevec.lineage import Erasure, Rewrite, Run, Snapshot
 from stablevec.storage import forgotten, parquet
 from stablevec.storage.drafts import Draft
 from stablevec.storage.erasures import erased_files
@@ -43,10 +43,8 @@ def plan_prune(
     store: History, space: str | None, before: datetime | None, keep: int | None, age: timedelta
 ) -> Draft[Erasure]:
     """A pruned snapshot keeps its null rows: an online store may not have seen them yet."""
-    rewrites = []
-    for name in (
-        () if before is None and keep is None else [space] if space else space_names(store.commits)
-    ):
+    rewrites, spaces = [], [space] if space else space_names(store.commits)
+    for name in spaces if before or keep else ():
         history = History(store.layout, store.commits, name)
         for pooling in history.poolings:
             dates = [run.as_of for run, _ in history.snapshots(pooling)]
@@ -62,14 +60,15 @@ def plan_prune(
     return _draft(store, erasure, None, {})
 
 
-def describe(store: History, erasure: Erasure) -> pa.Table:
+def _describe(store: History, erasure: Erasure) -> pa.Table:
     """A row for each file that loses rows or is deleted."""
     commits, rows = {commit.id: commit for commit in store.commits}, list[tuple]()
     for rewrite in erasure.rewrites:
         run = commits[rewrite.commit].change
+        assert isinstance(run, Run)
         pooling = run.pooling if isinstance(run, Snapshot) else rewrite.key.partition(".")[2]
         file = store.layout.file(commits[rewrite.commit], rewrite.key).name
-        rows += [(run.space, pooling, run.window.until, rewrite.removed, file)]  # type: ignore[union-attr]
+        rows += [(run.space, pooling, run.window.until, rewrite.removed, file)]
     rows += [(None, None, None, None, name) for name in erasure.orphans]
     names = ("space", "pooling", "as_of", "rows", "file")
     return pa.table({name: [row[at] for row in rows] for at, name in enumerate(names)})
@@ -98,7 +97,7 @@ def _draft(
             *erasure.orphans,
         ],
         "repeated": not (tables or sources or erasure.orphans),
-        "files": describe(store, erasure),
+        "files": _describe(store, erasure),
     }
     return Draft(
         erasure.model_copy(update=settled),

@@ -203,7 +203,11 @@ def test_the_fingerprint_follows_the_events_alone(events):
     ("name", "content", "message"),
     [
         ("a.csv", b"user,screen,ts\n1,a,2", r'no column "client_id" \(found: user, screen, ts\)'),
-        ("a.csv", b"client_id,page,timestamp\n1,a,2024-01-01\n1,b\n", "Expected 3 columns"),
+        (
+            "a.csv",
+            b"client_id,page,timestamp\n1,a,2024-01-01\n1,b\n",
+            "2 fields in row 3, and 3 in its header: 1,b",
+        ),
         ("a.csv", b'client_id,timestamp,page\n1,2024-01-01,"a\n1,2024-01-02,b\n', "quote"),
         ("a.csv", csv_text().encode("cp1252"), "--encoding"),
         ("a.csv", b"", "is empty"),

@@ -6,7 +6,7 @@ Work is cut into blocks that depend on the data alone, and each block is compute
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,7 +25,11 @@ def stream(
     ahead: int = 2,
 ) -> Iterator[Result]:
     """Map `work` over `items` in order, `ahead` a thread; by default on as many as Arrow has."""
-    threads = threads or pa.cpu_count()
+    threads, items = threads or pa.cpu_count(), iter(items)
+    if len(first := [*islice(items, 2)]) < 2:
+        yield from map(work, first)
+        return
+    items, first = chain(iter(first), items), []
     with ThreadPoolExecutor(threads) as pool:
         running: deque[Future[Result]] = deque()
         for item in items:
@@ -45,9 +49,7 @@ def blocks(work: Callable[[int, int], Result], offsets: np.ndarray) -> Iterator[
     """Map `work(start, stop)` over blocks of rows. Row i costs `offsets[i + 1] - offsets[i]`."""
     cuts = np.searchsorted(offsets, np.arange(BLOCK_WORK, offsets[-1], BLOCK_WORK))
     edges = sorted({0, *cuts.tolist(), len(offsets) - 1})
-    if len(edges) <= 2:
-        return iter([work(0, edges[-1])])
-    return stream(lambda block: work(*block), pairwise(edges))
+    return stream(lambda block: work(*block), [*pairwise(edges)] or [(0, 0)])
 
 
 def over_rows(work: Callable[[int, int], None], offsets: np.ndarray) -> None:

@@ -59,25 +59,21 @@ class Parts(ABC, Generic[Item]):
 class LocalParts(Parts[Item]):
     """Parts on this machine. Several are worked on at once, and kept in a temporary file."""
 
-    def __init__(self, loaders: list[Callable[[], Item]]) -> None:
-        self._loaders = loaders
+    def __init__(self, loaders: list[Callable[[], Item]], spilled: bool = True) -> None:
+        self._loaders, self._spilled = loaders, spilled
 
     @classmethod
     def of(cls, *items: Item) -> "LocalParts[Item]":
-        return cls([partial(_itself, item) for item in items])
+        return cls([partial(_itself, item) for item in items], spilled=False)
 
     def __iter__(self) -> Iterator[Item]:
-        if len(self._loaders) == 1:
-            return map(call, self._loaders)
-        return self._stream()
-
-    def _stream(self) -> Iterator[Item]:
         for item in parallel.stream(call, self._loaders, ahead=1):
             yield item
-            _give_back()
+            if self._spilled:
+                _give_back()
 
     def map(self, work: Callable[[Item], Other]) -> "LocalParts[Other]":
-        return LocalParts([partial(_apply, work, load) for load in self._loaders])
+        return LocalParts([partial(_apply, work, load) for load in self._loaders], self._spilled)
 
     def kept(self, if_free: bool = False) -> "LocalParts[Item]":
         if len(self._loaders) == 1:
@@ -98,7 +94,8 @@ class LocalParts(Parts[Item]):
 
         rows = [*chain.from_iterable(parallel.stream(cut, range(0, len(loaders), step)))]
         _give_back()
-        return LocalParts.of(*range(groups)).map(lambda group: join([row(group) for row in rows]))
+        numbers = LocalParts([partial(_itself, group) for group in range(groups)])
+        return numbers.map(lambda group: join([row(group) for row in rows]))
 
     def release(self) -> None:
         self._loaders = []

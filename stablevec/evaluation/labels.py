@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec.errors import InputError
+from stablevec.events.chunks import blamed_on
 from stablevec.events.columns import Columns, fold
 from stablevec.events.keys import NULLS, encode_keys
-from stablevec.events.sources import blamed_on, open_source
+from stablevec.events.sources import open_source
 from stablevec.options import Reading
 
 KINDS = ("binary", "multiclass", "regression")

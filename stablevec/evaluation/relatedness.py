@@ -14,9 +14,10 @@ from threadpoolctl import threadpool_limits
 
 from stablevec.compute.neighbours import cosine, unit
 from stablevec.errors import InputError
+from stablevec.events.chunks import blamed_on
 from stablevec.events.columns import Columns
 from stablevec.events.keys import positions
-from stablevec.events.sources import blamed_on, open_source
+from stablevec.events.sources import open_source
 from stablevec.options import Reading
 
 COLUMNS = {

@@ -9,22 +9,28 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec.compute import parallel
+from stablevec.compute.jit import read_only
+from stablevec.events.chunks import Chunk, blamed_on
 from stablevec.events.documents import split_words
 from stablevec.events.hashing import hash_names
 from stablevec.events.keys import encode_keys, filled
-from stablevec.events.sources import Chunk, blamed_on
 from stablevec.events.times import parse_times
 from stablevec.options import Reading
 
 # The columns that may be absent, and what stands in where only some sources have one.
-ABSENT = {"session": np.empty(0, np.uint64), "order": np.empty(0, np.int64), "dwell": np.empty(0)}
+ABSENT: dict[str, np.ndarray] = {
+    "session": np.empty(0, np.uint64),
+    "order": np.empty(0, np.int64),
+    "dwell": np.empty(0),
+    "part": np.empty(0, np.int32),
+}
 UNKNOWN = {"session": 0, "order": 0, "dwell": -1}
 ROWS = ("client", "page", "time", *ABSENT)
 
 
 @dataclass(frozen=True)
 class Batch:
-    """Complete events. The last three columns are empty where the source lacks them."""
+    """Complete events. The last four columns are empty where the source lacks them."""
 
     clients: pa.StringArray
     pages: pa.StringArray
@@ -34,6 +40,10 @@ class Batch:
     session: np.ndarray  # uint64 hash of the id, 0 for an event without one
     order: np.ndarray  # int64
     dwell: np.ndarray  # float64 seconds, -1 for an event without any
+    part: np.ndarray  # int32, into the `parts` of the chunk that it is being read from
+
+    def __post_init__(self) -> None:
+        vars(self).update({name: read_only(getattr(self, name)) for name in ROWS})
 
     def where(self, keep: np.ndarray) -> Self:
         """The pages keep their numbers, so some may be left without events."""
@@ -72,7 +82,7 @@ def _clicks(
     chunk: Chunk, column: dict[str, pa.Array], reading: Reading
 ) -> tuple[Batch, Counter[str]]:
     (clients, client), (pages, page) = _keys(chunk, column, "client"), _keys(chunk, column, "page")
-    extras = dict(ABSENT)
+    extras = ABSENT | ({"part": column["part"].to_numpy()} if "part" in column else {})
     if "session" in column:
         names, codes = _keys(chunk, column, "session")
         extras["session"] = np.append(hash_names(names), np.uint64(0))[codes]
@@ -126,6 +136,8 @@ def merge(batches: list[Batch], pages: pa.StringArray | None = None) -> Batch:
 
     def keys(names: list[pa.Array], codes: list[np.ndarray]) -> tuple[pa.Array, np.ndarray]:
         unified = pa.chunked_array(names).dictionary_encode().combine_chunks()
+        if len(unified.dictionary) == len(names[0]) == len(unified):
+            return names[0], codes[0]
         maps = np.split(unified.indices.to_numpy(), np.cumsum([len(each) for each in names[:-1]]))
         merged = np.empty(ends[-1], np.int32)
         for to, code, out in zip(maps, codes, np.split(merged, ends[:-1]), strict=True):
@@ -137,7 +149,7 @@ def merge(batches: list[Batch], pages: pa.StringArray | None = None) -> Batch:
         if name in UNKNOWN and any(map(len, parts)):
             sized = zip(parts, np.diff(ends, prepend=0), strict=True)
             parts = [p if len(p) else np.full(size, UNKNOWN[name], p.dtype) for p, size in sized]
-        return np.concatenate(parts)
+        return np.concatenate(parts) if parts[1:] else parts[0]
 
     batches = [batch for batch in batches if len(batch.time)] or [NOTHING]
     ends = np.cumsum([len(batch.time) for batch in batches])

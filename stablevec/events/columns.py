@@ -56,6 +56,7 @@ class Columns:
     others: bool = False  # whether to take every other column too, in a role of its own
     encoding: str = "utf-8"
     sparse: bool = False  # whether a formula's columns may be absent, as JSON leaves out nulls
+    _located: dict[Names, Selection] = field(default_factory=dict, init=False, compare=False)
 
     @classmethod
     def of(cls, reading: Reading) -> Self:
@@ -90,6 +91,11 @@ class Columns:
         return sum(not fields.isdisjoint(map(fold, names)) for names in clues)
 
     def locate(self, found: Sequence[str], source: str) -> Selection:
+        if (names := tuple(found)) not in self._located:  # thousands of files may share them
+            self._located[names] = self._locate(names, source)
+        return self._located[names]
+
+    def _locate(self, found: Names, source: str) -> Selection:
         selection = Selection({}, {"where": self.where} if self.where else {})
         for role, names in (self.required | self.optional).items():
             column = next(filter(None, (_find(name, found, source) for name in names)), None)

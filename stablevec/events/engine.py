@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,11 @@ import pyarrow as pa
 from stablevec.compute import parallel
 from stablevec.compute.parts import LocalParts, Parts
 from stablevec.compute.spill import Spill
+from stablevec.errors import InputError
+from stablevec.events.chunks import Chunk, bundle, small_runs
 from stablevec.events.columns import Columns
 from stablevec.events.pieces import Piece, Summary
-from stablevec.events.sources import Chunk, open_source
+from stablevec.events.sources import open_source
 from stablevec.progress import progress
 
 RESERVE = 500_000_000  # bytes for the interpreter and its libraries
@@ -38,8 +42,17 @@ class Engine:
         read, spill, held = loader([*sizes]), None, 0
         pieces: list[Any] = []
         summaries = []
+
+        def together(run: list[Chunk]) -> list[tuple[Piece, Summary]]:
+            if run[1:]:
+                with suppress(InputError):  # one by one, the files agree or name the faulty one
+                    return [read(bundle(run))]
+            return [*map(read, run)]
+
         with progress("Reading events", sum(sizes.values())) as advance:
-            for piece, summary in parallel.stream(read, chunks):
+            for piece, summary in chain.from_iterable(
+                parallel.stream(together, small_runs(chunks))
+            ):
                 held += summary.events
                 if not spill and self.shards(held)[0] > 1:
                     spill = Spill()

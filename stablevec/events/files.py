@@ -3,8 +3,8 @@
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
-from pathlib import PurePosixPath
 
 import pyarrow as pa
 
@@ -21,7 +21,7 @@ UNREADABLE = (".7z", ".avro", ".lz4", ".orc", ".snappy", ".tar", ".xls", ".xlsx"
 
 
 def _ending(name: str) -> str:
-    return PurePosixPath(name).suffix.lower()
+    return os.path.splitext(name)[1].lower()  # noqa: PTH122 - pathlib is slow on thousands of files
 
 
 def plain_ending(path: Place) -> str:
@@ -37,8 +37,10 @@ def open_bytes(path: Place) -> pa.NativeFile:
     return pa.input_stream(path.open(), COMPRESSIONS.get(_ending(path.name)), 1 << 22)
 
 
-def open_text(path: Place, encoding: str) -> io.TextIOWrapper:
-    return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if encoding == "utf-8" else encoding)
+def open_text(path: Place, encoding: str, newline: str | None = None) -> io.TextIOWrapper:
+    return io.TextIOWrapper(
+        open_bytes(path), "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline
+    )
 
 
 def find_files(patterns: Iterable[str | os.PathLike[str]]) -> dict[Place, int]:
@@ -47,7 +49,14 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> dict[Place, int]:
     if not found:
         raise InputError("No event files were given.")
     found.sort(key=lambda item: item[0].path.split("/"))
-    distinct = {os.path.realpath(file.path): (file, status.size) for file, status in found}
+    alike = Counter(status.identity for _, status in found)  # resolving every path would be slow
+    distinct = {
+        os.path.realpath(file.path) if alike[status.identity] > 1 else file.path: (
+            file,
+            status.size,
+        )
+        for file, status in found
+    }
     return dict(distinct.values())
 
 

@@ -4,13 +4,12 @@ import numpy as np
 import pyarrow as pa
 
 from stablevec.compute.jit import kernel
+from stablevec.compute.strings import text_of
 
 
 def hash_names(names: pa.StringArray) -> np.ndarray:
     """A non-zero uint64 for each name."""
-    _, offsets, text = names.buffers()
-    bounds = np.frombuffer(offsets, np.int32, len(names) + 1, 4 * names.offset)
-    return _hash_names(np.frombuffer(text or b"", np.uint8).copy(), bounds.copy())
+    return _hash_names(*text_of(names))
 
 
 @kernel
@@ -34,8 +33,8 @@ def _hash_names(text: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
 @kernel
 def survey(
-    start: int,
-    stop: int,
+    cuts: np.ndarray,
+    bounds: np.ndarray,
     origin: int,
     client_hashes: np.ndarray,
     page_hashes: np.ndarray,
@@ -44,27 +43,30 @@ def survey(
     session: np.ndarray,
     dwell: np.ndarray,
     time: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.uint64]:
-    """The count, and first and last time, of the events before, in and after `[start, stop)`.
+) -> np.ndarray:
+    """The count, first and last time and fingerprint of events, as (runs, periods, 4).
 
-    Then the fingerprint of those in it: the sum of one hash an event, so that neither their order
-    nor their split into files matters. Times are hashed as counted from `origin`.
+    `bounds` part the events into runs. `cuts` part time into periods, and enclose all events.
+    A fingerprint is the sum of one hash an event, so that neither their order nor their split
+    into files matters. Times are hashed as counted from `origin`.
     """
-    counts, edges, total = np.zeros(3, np.int64), np.zeros((3, 2), np.int64), np.uint64(0)
-    edges[:, 0] = np.iinfo(np.int64).max
-    first, last = edges[1]
-    for event in range(len(time)):
-        if start <= time[event] < stop:
-            first, last = min(first, time[event]), max(last, time[event])
-            state = _mix(client_hashes[np.uint32(client[event])] + np.uint64(time[event] - origin))
+    cells, period = np.zeros((len(bounds) - 1, len(cuts) - 1, 4), np.int64), 0
+    for run in range(len(cells)):
+        for event in range(bounds[run], bounds[run + 1]):
+            when = time[event]
+            if not cuts[period] <= when < cuts[period + 1]:
+                period, end = 0, len(cuts) - 1
+                while end - period > 1:
+                    middle = (period + end) // 2
+                    period, end = (middle, end) if cuts[middle] <= when else (period, middle)
+            state = _mix(client_hashes[np.uint32(client[event])] + np.uint64(when - origin))
             state = _mix(state + page_hashes[np.uint32(page[event])])
             if len(dwell) and dwell[event] >= 0:
                 state = _mix(state + np.uint64(dwell[event] * 1e6))
-            total += _mix(state + (session[event] if len(session) else np.uint64(0)))
-        else:
-            side = 2 * (time[event] >= stop)
-            counts[side] += 1
-            edges[side, 0] = min(edges[side, 0], time[event])
-            edges[side, 1] = max(edges[side, 1], time[event])
-    counts[1], edges[1, 0], edges[1, 1] = len(time) - counts[0] - counts[2], first, last
-    return counts, edges, total
+            state = _mix(state + (session[event] if len(session) else np.uint64(0)))
+            if not cells[run, period, 0] or when < cells[run, period, 1]:
+                cells[run, period, 1] = when
+            cells[run, period, 0] += 1
+            cells[run, period, 2] = max(cells[run, period, 2], when)
+            cells[run, period, 3] += np.int64(state)
+    return cells

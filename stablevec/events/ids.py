@@ -7,10 +7,11 @@ from typing import Any
 import pyarrow as pa
 
 from stablevec.errors import InputError
+from stablevec.events.chunks import blamed_on
 from stablevec.events.columns import Columns
 from stablevec.events.files import format_of, open_text, plain_ending
 from stablevec.events.keys import encode_keys
-from stablevec.events.sources import blamed_on, open_source
+from stablevec.events.sources import open_source
 from stablevec.places import locate
 
 

@@ -27,6 +27,8 @@ def without(keys: pa.Array, others: pa.Array) -> pa.Array:
 
 
 def with_nulls(text: pa.Array, spellings: Sequence[str] = NULLS) -> pa.Array:
+    if (pc.min(pc.binary_length(text)).as_py() or 0) > max(map(len, spellings)):
+        return text
     missing = pc.is_in(text, pa.array(spellings))
     return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
 

@@ -14,7 +14,7 @@ from stablevec.compute.parts import Parts
 from stablevec.errors import InputError
 from stablevec.events.batch import Batch, merge
 from stablevec.events.engine import Engine
-from stablevec.events.pieces import Piece, Summary, Survey
+from stablevec.events.pieces import Cells, Piece, Summary
 from stablevec.events.shards import Shards
 from stablevec.lineage import Tally, Window
 from stablevec.options import Reading
@@ -82,39 +82,35 @@ class EventLog:
         return self.spans([(since, until)])[0]
 
     def spans(self, windows: list[tuple[datetime, datetime]]) -> list[Span]:
-        bounds = [(clock.micros(since), clock.micros(until)) for since, until in windows]
-        table: list = [[each.survey(*window) for window in bounds] for each in self.summaries]
-        if not all(map(all, table)):
-            table = list(self.pieces.map(partial(Piece.survey, windows=bounds)))
-        return [
-            self._span(since, until, surveys)
-            for (since, until), *surveys in zip(windows, *table, strict=True)
-        ]
+        cells = Cells.joined(each.cells for each in self.summaries)
+        cuts = np.unique([clock.micros(edge) for window in windows for edge in window])
+        periods = np.searchsorted(cuts, [cells.first, cells.last], "right")
+        if (periods[0] != periods[1]).any():
+            cells = Cells.joined(self.pieces.map(partial(Piece.survey, cuts=cuts.tolist())))
+        return [self._span(since, until, cells) for since, until in windows]
 
-    def _span(self, since: datetime, until: datetime, surveys: list[Survey]) -> Span:
-        counts, edges = np.array([s.counts for s in surveys]), np.array([s.edges for s in surveys])
-        before, used, after = counts.sum(0)
-        if not used:
+    def _span(self, since: datetime, until: datetime, cells: Cells) -> Span:
+        early, late = cells.last < clock.micros(since), cells.first >= clock.micros(until)
+        inside = cells.where(~early & ~late)
+        if not len(inside.events):
             raise empty_window(since, until, self.edges)
-        events, prints = dict.fromkeys(self.sizes, 0), dict.fromkeys(self.sizes, 0)
-        for summary, survey in zip(self.summaries, surveys, strict=True):
-            events[summary.source] += int(survey.counts[1])
-            prints[summary.source] += survey.fingerprint
+        events, prints = inside.by_source(len(self.sizes))
         inputs = {
             "path": [*self.sizes],
             "bytes": [*self.sizes.values()],
-            "events": [*events.values()],
-            "fingerprint": [f"{each % 2**64:016x}" for each in prints.values()],
+            "events": events,
+            "fingerprint": [f"{each:016x}" for each in prints.tolist()],
         }
-        inside = edges[counts[:, 1] > 0, 1]
-        near = np.append(self.edges, edges[counts > 0])
-        near = near[(near >= inside.min() - LULL) & (near <= inside.max() + LULL)]
+        counts = Counter(before=cells.events[early].sum(), after=cells.events[late].sum())
+        first, last = inside.first.min(), inside.last.max()
+        near = np.concatenate([self.edges, cells.first, cells.last])
+        near = near[(near >= first - LULL) & (near <= last + LULL)]
         window = Window(
             since=since,
             until=until,
-            first_event=clock.from_micros(inside.min()),
-            events=Tally(**(self.left_out + Counter(before=before, used=used, after=after))),
-            fingerprint=f"{sum(prints.values()) % 2**64:016x}",
+            first_event=clock.from_micros(first),
+            events=Tally(used=events.sum(), **(self.left_out + counts)),
+            fingerprint=f"{prints.sum():016x}",
             text=bool(self.reading.cleaning),
             undated=self.undated,
         )

@@ -3,65 +3,61 @@
 import json
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stablevec.events.columns import Selection
+from stablevec.events.chunks import Chunk
 from stablevec.events.text import Locate
 from stablevec.places import Place
 
 FEWEST_ROWS, MOST_ROWS = 1 << 17, 1 << 21  # that are read at once
+SMALL_FILE = 1 << 18  # bytes; such a file is fetched whole, once
 MOST_DOCUMENTS = 1 << 14  # one is a hundred events or so
 
 
-class Rows(NamedTuple):
-    selection: Selection
-    load: Callable[[], pa.Table]
-    size: int
-    first: int
-    extent: tuple[int, pa.Array] | None
-
-
-def read_parquet(path: Place, locate: Locate, share: tuple[int, int]) -> Iterator[Rows]:
+def read_parquet(path: Place, locate: Locate, share: tuple[int, int]) -> Iterator[Chunk]:
     """`share` is (k, n), for the k-th of n even parts of the file."""
     with path.open() as source:
-        metadata, size = pq.read_metadata(source), source.size()
+        small = (size := source.size()) < SMALL_FILE
+        opened = pq.ParquetFile(source.read_buffer() if small else source, pre_buffer=False)
+        metadata = opened.metadata
     stored = metadata.schema.to_arrow_schema().names
     selection = locate(stored)
     names = [name for name in selection.needed if name in stored]
-    # Parquet's own dictionaries spare decoding and hashing each name again.
-    keys = {selection.columns.get(role) for role in ("client", "page", "session")}
-    keys = (keys - {*selection.computed_from}) & {*metadata.schema.names}
-    most = MOST_DOCUMENTS if "text" in selection.roles else MOST_ROWS
+    documents = "text" in selection.roles
+    most = MOST_DOCUMENTS if documents else MOST_ROWS
 
     def load(groups: list[int]) -> pa.Table:
+        if small and len(groups) == metadata.num_row_groups:  # a reader is for one thread
+            return opened.read_row_groups(groups, names, use_threads=False)
+        # Parquet's own dictionaries spare decoding and hashing each name again.
+        keys = {selection.columns.get(role) for role in ("client", "page", "session")}
+        keys = (keys - {*selection.computed_from}) & {*metadata.schema.names}
         with path.open() as source:
             file = pq.ParquetFile(source, metadata=metadata, read_dictionary=list(keys))
-            return file.read_row_groups(groups, names, use_threads=False)
+            return file.read_row_groups(groups, names)
 
-    for groups, first, count in _bundles(metadata, min(FEWEST_ROWS, most // 2)):
+    def chunk(load: Callable[[], pa.Table], rows: int, extent: Callable | None = None) -> Chunk:
+        return Chunk(
+            str(path), selection, load, rows, size * rows // metadata.num_rows, first, extent
+        )
+
+    for groups, first, count in _spans(metadata, min(FEWEST_ROWS, most // 2)):
         if first * share[1] // metadata.num_rows != share[0]:
             continue
         if count <= most:
-            extent = _extent(metadata, groups, selection.columns.get("time"))
-            extent = (count, extent) if extent and "text" not in selection.roles else None
-            yield Rows(
-                selection, partial(load, groups), size * count // metadata.num_rows, first, extent
-            )
+            extent = partial(_extent, metadata, groups, selection.columns.get("time"))
+            yield chunk(partial(load, groups), count, None if documents else extent)
             continue
         with path.open() as source:
             file = pq.ParquetFile(source, metadata=metadata, buffer_size=1 << 22, pre_buffer=False)
             for batch in file.iter_batches(most // 2, groups, names):
-                rows = pa.table(batch)
-                yield Rows(
-                    selection, rows.slice, size * len(rows) // metadata.num_rows, first, None
-                )
-                first += len(rows)
+                yield chunk(pa.table(batch).slice, len(batch))
+                first += len(batch)
 
 
-def _bundles(metadata: pq.FileMetaData, least: int) -> Iterator[tuple[list[int], int, int]]:
+def _spans(metadata: pq.FileMetaData, least: int) -> Iterator[tuple[list[int], int, int]]:
     """Consecutive row groups, how many rows come before them, and how many they have."""
     groups, first, count = list[int](), 0, 0
     for group in range(metadata.num_row_groups):

@@ -7,14 +7,15 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from stablevec import clock
 from stablevec.compute.parts import Parts
 from stablevec.errors import InputError
-from stablevec.events.batch import NOTHING
 from stablevec.events.columns import OPTIONAL, Columns
 from stablevec.events.engine import Engine
 from stablevec.events.log import EventLog, empty_window
-from stablevec.events.pieces import Cutter, Piece, Summary
+from stablevec.events.pieces import Cells, Cutter, Piece, Summary
 from stablevec.events.sources import rereadable
 from stablevec.events.times import DATE_ORDERS, AmbiguousDateError, DateOrderError
 from stablevec.lineage import Tally
@@ -38,7 +39,8 @@ def read_log(
 
     def read(reading: Reading) -> tuple[Reading, dict[str, int], Parts[Piece], list[Summary]]:
         def cutter(paths: list[str]) -> Cutter:
-            return Cutter(reading, start, stop, present, _folder(paths))
+            numbers = {path: number for number, path in enumerate(paths)}
+            return Cutter(reading, start, stop, present, numbers, _folder(paths))
 
         return reading, *engine.read(source, Columns.of(reading), cutter)
 
@@ -55,15 +57,24 @@ def read_log(
         ((reading, sizes, pieces, summaries),) = fits
 
     left_out = sum((each.left_out for each in summaries), Counter[str]())
-    if not (edges := [time for each in summaries for time in each.edges]):
+    edges = [
+        int(time)
+        for each in summaries
+        for time in (*each.edges, *each.cells.first, *each.cells.last)
+    ]
+    if not edges:
         tally = Tally(used=0, **left_out).describe(bool(reading.cleaning))
         raise InputError(f"The input has no usable events: {tally}.")
     if not any(each.events for each in summaries):
         raise empty_window(since, until, edges)
-    if copies := _copies(summaries):
-        left_out["copied"] = sum(each.events for each in summaries if each.source in copies)
-        summaries = [each.emptied() if each.source in copies else each for each in summaries]
-        pieces = pieces.map(partial(_unless_of, copies))
+    events, prints = Cells.joined(each.cells for each in summaries).by_source(len(sizes))
+    if len(copies := _copies(prints)):
+        left_out["copied"] = int(events[copies].sum())
+        summaries = [
+            each._replace(cells=each.cells.where(~np.isin(each.cells.source, copies)))
+            for each in summaries
+        ]
+        pieces = pieces.map(partial(Piece.without, sources=copies))
     for role in () if reading.cleaning else OPTIONAL:  # if only some files have one, it stays so
         if len({role in each.roles for each in summaries}) == 1:
             reading = reading.updated({f"{role}_column": summaries[0].roles.get(role, "").strip()})
@@ -75,14 +86,8 @@ def _folder(paths: list[str]) -> str | None:
     return shared[: shared.rfind("/") + 1] if paths[1:] else None
 
 
-def _copies(summaries: list[Summary]) -> set[str]:
+def _copies(fingerprints: np.ndarray) -> np.ndarray:
     """The sources that have the very events of an earlier one."""
-    prints: Counter[str] = Counter()
-    for each in summaries:
-        prints[each.source] = (prints[each.source] + each.kept.fingerprint) % 2**64
-    firsts = {fingerprint: source for source, fingerprint in reversed(prints.items())}
-    return {source for source, each in prints.items() if each and firsts[each] != source}
-
-
-def _unless_of(sources: set[str], piece: Piece) -> Piece:
-    return piece._replace(events=NOTHING) if piece.source in sources else piece
+    copied = fingerprints != 0
+    copied[np.unique(fingerprints, return_index=True)[1]] = False
+    return np.flatnonzero(copied)

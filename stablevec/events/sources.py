@@ -1,58 +1,24 @@
 """Parquet, CSV, JSON, plain text and in-memory tables as chunks of raw rows."""
 
-import csv
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import unquote
 
-import numpy as np
 import pyarrow as pa
 
 from stablevec.errors import InputError
-from stablevec.events import parquet, text
+from stablevec.events import delimited, parquet, text
+from stablevec.events.chunks import Chunk, blamed_on
 from stablevec.events.columns import Columns, Selection
 from stablevec.events.files import find_files, format_of, plain_ending
 from stablevec.places import Place
 
-ROW = "stablevec row"
 IN_MEMORY = "The table"
 CHUNK_ROWS = 1 << 20
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Consecutive rows of one source. `load` may run on any thread."""
-
-    source: str
-    selection: Selection
-    load: Callable[[], pa.Table]
-    size: int = 0  # about how many of the source's bytes, for the progress bar
-    first: int = 0  # how many rows of the source come before
-    extent: tuple[int, pa.Array] | None = None  # its rows, and their first and last time, if known
-
-    def read(self) -> tuple[dict[str, pa.Array], int]:
-        """The column of each role, and how many rows `--where` left out. Documents get a "row"."""
-        with blamed_on(self.source):
-            rows, computed = self.load(), dict[str, pa.ChunkedArray]()
-            count, roles = len(rows), self.selection.columns
-            if "text" in self.selection.roles:
-                rows = rows.append_column(ROW, [np.arange(count) + self.first + 1])
-                roles = roles | {"row": ROW}
-            if self.selection.formulas:
-                from stablevec.events.formulas import compute
-
-                rows, computed = compute(rows, self.selection, self.source)
-            columns = {role: rows[name] for role, name in roles.items()} | computed
-            return {role: _whole(each) for role, each in columns.items()}, count - len(rows)
-
-    def where(self, role: str) -> str:
-        """How a message starts that is about one role's values."""
-        return f'{self.source}, column "{self.selection.roles[role]}",'
 
 
 def files_of(events: Any) -> dict[Place, int] | None:
@@ -87,28 +53,12 @@ def rows_at_once(selection: Selection) -> int:
     return parquet.MOST_DOCUMENTS if "text" in selection.roles else CHUNK_ROWS
 
 
-@contextmanager
-def blamed_on(source: str) -> Iterator[None]:
-    """Turn a reader's complaint into a message that names the source."""
-    try:
-        yield
-    except (pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
-        cause = str(error).strip().partition("\n")[0]
-        if isinstance(error, UnicodeError) or "UTF8" in cause:
-            cause = "its text is in another encoding. Name that with --encoding"
-        raise InputError(f"{source} cannot be read: {cause.rstrip('.')}.") from None
-
-
-def _whole(column: pa.ChunkedArray) -> pa.Array:
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-
-
 def _loaded(source: str, parts: Iterator[text.Part]) -> Iterator[Chunk]:
     first = 0
     for selection, table in parts:
         step = rows_at_once(selection)
         for rows in (table.slice(start, step) for start in range(0, len(table), step)):
-            yield Chunk(source, selection, rows.slice, rows.nbytes, first)
+            yield Chunk(source, selection, rows.slice, len(rows), rows.nbytes, first)
             first += len(rows)
 
 
@@ -151,18 +101,25 @@ def chunks_of(path: Place, wanted: Columns, share: tuple[int, int] = (0, 1)) -> 
     kind = format_of(path)
     with blamed_on(str(path)):
         if kind == "parquet":
-            for selection, load, *facts in parquet.read_parquet(path, locate, share):
-                yield Chunk(str(path), selection, partial(filled, selection, load), *facts)  # type: ignore[arg-type]
+            for chunk in parquet.read_parquet(path, locate, share):
+                yield (
+                    replace(chunk, load=partial(filled, chunk.selection, chunk.load))
+                    if folders
+                    else chunk
+                )
             return
-        reader = text.read_json if kind == "json" else text.read_csv
-        if "text" in wanted.required and plain_ending(path) == ".txt":
-            reader = text.read_lines
+        if kind == "json":
+            from stablevec.events.jsonl import read_json as reader  # only it needs DuckDB
+        elif "text" in wanted.required and plain_ending(path) == ".txt":
+            reader = delimited.read_lines
+        else:
+            reader = delimited.read_csv
         parts = reader(path, wanted, locate)
         yield from _loaded(str(path), ((each, filled(each, rows.slice)) for each, rows in parts))
 
 
 def _partitions(path: Place) -> dict[str, str | None]:
     """Hive and Spark keep a partition column in folder names, such as event=page_view."""
-    folders = (unquote(part).partition("=") for part in path.path.split("/")[:-1])
+    folders = (unquote(part).partition("=") for part in path.path.split("/")[:-1] if "=" in part)
     null = "__HIVE_DEFAULT_PARTITION__"
-    return {name: None if value == null else value for name, sign, value in folders if sign}
+    return {name: None if value == null else value for name, _, value in folders}

@@ -43,13 +43,22 @@ def parse_times(column: pa.Array, reading: Reading, where: str) -> pa.Array:
         return _from_timestamps(column, reading)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return _from_numbers(column, reading, where)
-    text = pc.utf8_trim_whitespace(column.cast(pa.string()))
-    text = pc.if_else(pc.equal(text, ""), None, text)
-    for plain in (UTC_MICROS, pa.timestamp("us"), pa.int64(), pa.float64()):
+    text = column.cast(pa.string())
+    if (plain := _plain(text)) is None:
+        text = pc.utf8_trim_whitespace(text)
+        plain = _plain(text := pc.if_else(pc.equal(text, ""), None, text))
+    return (
+        _from_spelled(text, reading, where) if plain is None else parse_times(plain, reading, where)
+    )
+
+
+def _plain(text: pa.Array) -> pa.Array | None:
+    """As ISO 8601 times or as numbers, if all are written in one such way."""
+    for kind in (UTC_MICROS, pa.timestamp("us"), pa.int64(), pa.float64()):
         with suppress(pa.ArrowInvalid):
-            text.slice(0, 64).cast(plain)  # a failing cast is slow, so try a few first
-            return parse_times(text.cast(plain), reading, where)
-    return _from_spelled(text, reading, where)
+            text.slice(0, 64).cast(kind)  # a failing cast is slow, so try a few first
+            return text.cast(kind)
+    return None
 
 
 def _from_timestamps(column: pa.Array, reading: Reading) -> pa.Array:

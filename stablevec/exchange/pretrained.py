@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from stablevec.errors import InputError, needs_extra
+from stablevec.events.chunks import blamed_on
 from stablevec.events.files import open_text
-from stablevec.events.sources import blamed_on
 from stablevec.exchange.reading import Outside, outside
 from stablevec.places import locate
 from stablevec.progress import progress

@@ -17,10 +17,11 @@ import pyarrow.parquet as pq
 
 from stablevec import limits
 from stablevec.errors import InputError
+from stablevec.events.chunks import blamed_on
 from stablevec.events.columns import Columns
 from stablevec.events.files import format_of, open_bytes, open_text, plain_ending
 from stablevec.events.keys import check_length, encode_keys
-from stablevec.events.sources import blamed_on, open_source
+from stablevec.events.sources import open_source
 from stablevec.places import Place, locate
 
 KEYS = ("page", "word", "key", "token", "item", "text", "id")

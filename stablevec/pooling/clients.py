@@ -7,11 +7,11 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from stablevec import clock
 from stablevec.compute import parallel
 from stablevec.compute.jit import kernel
+from stablevec.compute.strings import sorted_order
 from stablevec.events.batch import Batch
 from stablevec.events.keys import positions
 from stablevec.events.sessions import group_rows, make_sessions, take
@@ -72,7 +72,7 @@ class Visits:
             return sessions.offsets, sessions.rows
 
         (self._offsets, rows), self._by_id = parallel.together(
-            arrange, lambda: pc.sort_indices(events.clients).to_numpy(), work=len(events.time)
+            arrange, partial(sorted_order, events.clients), work=len(events.time)
         )
         time = events.time[:0] if one_window and not self._method.timed else events.time
         columns = (time, events.page, events.dwell)
@@ -161,7 +161,16 @@ def _sum(
                 if len(seconds):
                     weights[count] = seconds[at]
                 count += (known >= 0) & (len(time) == 0 or (time[at] >= since) & (time[at] < until))
-            for at in range(count):
+            fours = count - count % 4 if len(sums) == 1 else 0  # which spare loads and stores
+            for at in range(0, fours, 4):
+                a, b, c, d = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
+                p, q, r, s = weights[at], weights[at + 1], weights[at + 2], weights[at + 3]
+                for k in range(dim):
+                    flat[k] += (
+                        p * values[a, k] + q * values[b, k] + r * values[c, k] + s * values[d, k]
+                    )
+                total += p + q + r + s
+            for at in range(fours, count):
                 vector, weight = rows[at], weights[at]
                 block = np.uint64(blocks[vector]) if len(sums) > 1 else np.uint64(0)
                 for k in range(dim):

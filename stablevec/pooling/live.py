@@ -10,8 +10,8 @@ import pyarrow as pa
 from stablevec import clock
 from stablevec.errors import InputError
 from stablevec.events.batch import decode
+from stablevec.events.chunks import Chunk, blamed_on
 from stablevec.events.columns import Selection
-from stablevec.events.sources import Chunk, blamed_on
 from stablevec.options import Pooling, Reading
 from stablevec.pooling.clients import Terms, Visits
 

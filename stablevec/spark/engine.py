@@ -19,11 +19,12 @@ from pyspark.sql import DataFrame, SparkSession
 
 from stablevec.compute.parts import Parts
 from stablevec.errors import InputError, StablevecError
+from stablevec.events.chunks import Chunk
 from stablevec.events.columns import Columns, Selection
 from stablevec.events.engine import LEAST_SHARD, SHARD_BYTES, Engine, Loader
 from stablevec.events.files import format_of
 from stablevec.events.pieces import Piece, Summary
-from stablevec.events.sources import Chunk, chunks_of, files_of, open_source, rows_at_once
+from stablevec.events.sources import chunks_of, files_of, open_source, rows_at_once
 from stablevec.spark.parts import SparkParts
 
 FRAME = "The DataFrame"

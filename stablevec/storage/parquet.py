@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import BinaryIO
 
 import pyarrow as pa
@@ -12,18 +13,39 @@ from stablevec.places import Place
 from stablevec.storage.manifest import DataFile
 from stablevec.storage.schemas import ROW_GROUP, VECTOR
 
+LARGE_WRITE = 1 << 20
+
 
 class _Hashing:
-    """Passes bytes on to a file, and sums them up on their way."""
+    """Passes bytes on to a file and sums them up, on a thread that runs beside their encoding."""
 
     closed = False
 
-    def __init__(self, file: BinaryIO) -> None:
-        self.file, self.digest, self.size = file, hashlib.sha256(), 0
+    def __init__(self, file: BinaryIO, helper: ThreadPoolExecutor) -> None:
+        self.digest, self.size = hashlib.sha256(), 0
+        self._file, self._helper = file, helper
+        self._waiting: list[bytes] = []
+        self._busy: Future[None] | None = None
 
     def write(self, content: bytes) -> None:
-        self.digest.update(content)
-        self.size += self.file.write(content)
+        self._waiting.append(content)
+        self.size += len(content)
+        if len(content) > LARGE_WRITE or len(self._waiting) > 100:
+            self._busy = self._helper.submit(self._store, self._take())
+
+    def finish(self) -> None:
+        self._store(self._take())
+
+    def _take(self) -> list[bytes]:
+        if self._busy:
+            self._busy.result()
+        taken, self._waiting = self._waiting, []
+        return taken
+
+    def _store(self, contents: list[bytes]) -> None:
+        for content in contents:
+            self.digest.update(content)
+            self._file.write(content)
 
 
 def write_table(path: Place, schema: pa.Schema, parts: Iterable[pa.Table]) -> DataFile:
@@ -32,21 +54,21 @@ def write_table(path: Place, schema: pa.Schema, parts: Iterable[pa.Table]) -> Da
     # group, they can be mapped into memory as they lie: see `VectorFile`.
     small, rows = [field.name for field in schema if field.type != VECTOR], 0
     distinct = ("page", "client_id", "checksum")
-    with (
-        path.create() as file,
-        pq.ParquetWriter(
-            sink := _Hashing(file),
+    with path.create() as file, ThreadPoolExecutor(1) as helper:
+        with pq.ParquetWriter(
+            sink := _Hashing(file, helper),
             schema,
             data_page_size=1 << 30,
+            write_batch_size=1 << 30,
             compression=dict.fromkeys(small, "snappy"),
             use_dictionary=[name for name in small if name not in distinct],
             write_statistics=small,
             write_page_checksum=True,
-        ) as writer,
-    ):
-        for part in filter(len, parts):
-            writer.write_table(part, ROW_GROUP)
-            rows += len(part)
+        ) as writer:
+            for part in filter(len, parts):
+                writer.write_table(part, ROW_GROUP)
+                rows += len(part)
+        sink.finish()
     return DataFile(rows=rows, bytes=sink.size, sha256=sink.digest.hexdigest())
 
 

@@ -128,7 +128,7 @@ class Space:
                 return plans[0](history, dry_run=True).run
             if not plans:  # a killed replay may have left only this to do
                 self._log.publish()
-            runs = [self._log.commit(self.name, plan) for plan in plans]
+            runs = [*self._log.commit_each(history, plans)]
         return runs if every else runs[0]
 
     def pool(

@@ -1,6 +1,5 @@
 """Snapshots of client vectors: one, or a range of dates from one reading of the events."""
 
-import dataclasses
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -56,18 +55,15 @@ def pool(
     length = clock.span(recipe.window)
     events = read_log(source, reading, start - length, end, engine)
     moments = rules.dates(start, every, end, events) if every else [start]
-    history = dataclasses.replace(history, page_files={})
-    job = _Job(
-        history.page_files, name, recipe, events, replace, allow_partial, one_window=not every
-    )
+    job = _Job(name, recipe, events, replace, allow_partial, one_window=not every)
     spans = events.spans([(moment - length, moment) for moment in moments])
     for span in spans:  # so that bad input is refused before the first commit
         if not job.check(history, span) and every:
             pages, vectors = history.vectors(history.effective(span.window.until))
             job.clients(history, Terms.of(Pooling(), pages, vectors, vectors[:0]), span)
     with progress("Pooling", len(spans)) as advance:
-        for span in spans:
-            yield log.commit(history.space, partial(job.plan, span=span), span is not spans[0])
+        for run in log.commit_each(history, (partial(job.plan, span=span) for span in spans)):
+            yield run
             advance(1)
 
 
@@ -108,7 +104,6 @@ def terms_of(
 
 @dataclass(frozen=True)
 class _Job:
-    page_files: dict | None  # shared by all its histories
     name: str
     recipe: Pooling
     log: EventLog
@@ -147,7 +142,6 @@ class _Job:
     def plan(self, history: History, span: Span) -> Draft[Snapshot]:
         if same := self.check(history, span):
             return Draft(same)
-        history = dataclasses.replace(history, page_files=self.page_files)
         window, versions = span.window, history.effective(span.window.until)
         centres = centres_of(history, self.name, self.recipe)
         terms = terms_of(history, self.recipe, centres, versions)

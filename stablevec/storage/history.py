@@ -1,6 +1,6 @@
 """What a space's commits add up to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
@@ -31,14 +31,20 @@ class History:
     layout: Layout
     commits: list[Commit]  # of the whole store
     space: str
-    page_files: dict[str, pa.Table] | None = None  # by commit, for a run that reads them often
+    # Each version's pages and vectors, by commit. A run's later histories share them.
+    _added: dict[str, tuple[pa.StringArray, np.ndarray]] = field(default_factory=dict)
 
     def entries(self, kind: type[Kind]) -> list[Entry[Kind]]:
-        return [
-            Entry(commit.change, commit)
-            for commit in self.commits
-            if isinstance(commit.change, kind) and commit.change.space == self.space
-        ]
+        return self._by_kind[kind]
+
+    @cached_property
+    def _by_kind(self) -> dict[type[Run], list[Entry]]:
+        found: dict[type[Run], list[Entry]] = {Run: [], PageRun: [], Snapshot: []}
+        for commit in self.commits:
+            if isinstance(run := commit.change, Run) and run.space == self.space:
+                found[Run].append(entry := Entry(run, commit))
+                found[type(run)].append(entry)
+        return found
 
     @cached_property
     def versions(self) -> list[Entry[PageRun]]:
@@ -116,7 +122,7 @@ class History:
 
     def first_snapshot(self, pooling: str) -> Entry[Snapshot] | None:
         """The one that froze the pooling's recipe, reading options and centres."""
-        return next(iter(self.snapshots(pooling, replaced_too=True)), None)
+        return next((e for e in self.entries(Snapshot) if e.run.pooling == pooling), None)
 
     def read(
         self, table: str, entries: list[Entry[Kind]], columns: list[str] | None = None
@@ -137,12 +143,13 @@ class History:
 
     def vectors(self, versions: list[Entry[PageRun]]) -> tuple[pa.StringArray, np.ndarray]:
         """The pages that `versions` added, and their embeddings."""
-        read = {} if self.page_files is None else self.page_files
-        for entry in self.standing(versions):
-            if entry.commit.id not in read:
-                read[entry.commit.id] = self.read("pages", [entry], ["page", "embedding"])
-        rows = pa.concat_tables(read[commit.id] for _, commit in self.standing(versions))
-        return rows["page"].combine_chunks(), to_matrix(rows["embedding"], self.dim())
+        for entry in (standing := self.standing(versions)):
+            if entry.commit.id not in self._added:
+                rows = self.read("pages", [entry], ["page", "embedding"])
+                added = rows["page"].combine_chunks(), to_matrix(rows["embedding"], self.dim())
+                self._added[entry.commit.id] = added
+        pages, vectors = zip(*(self._added[commit.id] for _, commit in standing), strict=True)
+        return pa.concat_arrays(pages), np.concatenate(vectors)
 
 
 def time_after(commits: list[Commit]) -> datetime:

@@ -3,8 +3,9 @@
 import os
 import re
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from functools import cache, lru_cache
 from importlib import import_module, metadata, resources
@@ -22,6 +23,8 @@ from stablevec.storage.manifest import FORMAT, Commit, DataFile, read_manifest
 from stablevec.storage.publishing import publish
 
 MANIFEST = re.compile(r"\d{10}\.json")
+
+Plan = Callable[[History], Draft[Kind]]
 
 
 class Log:
@@ -82,34 +85,50 @@ class Log:
                 applied.append(steps[done])
         return applied
 
-    def commit(
-        self, space: str, plan: Callable[[History], Draft[Kind]], replay: bool = False
-    ) -> Kind:
+    def commit(self, space: str, plan: Plan[Kind]) -> Kind:
         """Commit what `plan` drafts, planning again whenever another writer gets in its way.
 
-        An erasure is of no one `space`, and gives "". A `replay` of many commits has seen to the
-        older ones, so it publishes only what is new.
+        An erasure is of no one `space`, and gives "".
         """
-        while True:
-            history = self.history(space)
-            try:
-                draft = plan(history)
-                if draft.run.repeated or self._try(history, draft):
-                    break
-            except (StoreError, FileNotFoundError):
-                # An erasure deletes files that a plan may be reading or writing.
-                since = self.read()[len(history.commits) :]
-                if not any(isinstance(commit.change, Erasure) for commit in since):
-                    raise
-        self.publish(len(history.commits) if replay else 0)
-        return draft.run
+        return next(self.commit_each(self.history(space), [plan]))
 
-    def publish(self, start: int = 0) -> None:
+    def commit_each(self, history: History, plans: Iterable[Plan[Kind]]) -> Iterator[Kind]:
+        """The same for one plan after another, each costing no more for all that came before."""
+        published = 0
+        for plan in plans:
+            run = None
+            while run is None:
+                history = replace(history, commits=self._extended(history.commits))
+                run = self._attempt(history, plan)
+            published = len(self.publish(self._extended(history.commits), published))
+            yield run
+
+    def publish(self, commits: list[Commit] | None = None, start: int = 0) -> list[Commit]:
         """Until the log stands still: an old state must not be the last one published."""
-        published = None
-        while len(commits := self.read()) != published:
+        commits = commits or self.read()
+        while True:
             publish(self.layout, commits, start)
-            published = len(commits)
+            if len(commits) == len(commits := self._extended(commits)):
+                return commits
+
+    def _extended(self, commits: list[Commit]) -> list[Commit]:
+        """With those made since. A run changes no earlier commit, so those are not read again."""
+        while status := (path := self.layout.manifest(len(commits))).status():
+            commits = [*commits, _parsed(path, status.identity)]
+            if not isinstance(commits[-1].change, Run):
+                return self.read()
+        return commits
+
+    def _attempt(self, history: History, plan: Plan[Kind]) -> Kind | None:
+        try:
+            draft = plan(history)
+            return draft.run if draft.run.repeated or self._try(history, draft) else None
+        except (StoreError, FileNotFoundError):
+            # An erasure deletes files that a plan may be reading or writing.
+            since = self.read()[len(history.commits) :]
+            if not any(isinstance(commit.change, Erasure) for commit in since):
+                raise
+            return None
 
     def _try(self, history: History, draft: Draft[Kind]) -> bool:
         commit_id, run, keep = uuid.uuid4().hex, draft.run, False
@@ -120,7 +139,7 @@ class Log:
             files = draft.write(self.layout, commit_id, history.now())
             # Commits to other spaces leave the draft valid, so it only takes a later number.
             while True:
-                now = self.read()
+                now = self._extended(history.commits)
                 if any(_clash(run, commit.change) for commit in now[len(history.commits) :]):
                     return False
                 _check_view_is_free(now, run)

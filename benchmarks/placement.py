@@ -25,7 +25,7 @@ SCORES = ("relative_error", "kmeans_2", "kmeans_5", "kmeans_10", "kmeans_15", "c
 WHOLE = {"since": "1971-01-01", "allow_partial": True}
 MATCHING = """
 import random, string
-from stablevec.placement.matcher import find_candidates
+from stablevec.placement.names import find_candidates
 random.seed(0)
 words = ["".join(random.choices(string.ascii_lowercase, k=4 + n % 6)) for n in range(300)]
 names = [":".join([*random.choices(words, k=3), str(n % 99)]) for n in range(205_000)]

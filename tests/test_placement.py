@@ -24,7 +24,7 @@ from rapidfuzz.distance import Levenshtein
 from stablevec import GateError, InputError
 from stablevec.compute.neighbours import cosine, nearest, unit
 from stablevec.options import Placing
-from stablevec.placement.matcher import find_candidates
+from stablevec.placement.names import find_candidates
 
 CAMPAIGN = "campaignclick-loan-month-{}-2023".format
 FAQ = "help:center:faq:{}".format

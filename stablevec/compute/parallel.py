@@ -47,7 +47,8 @@ def together(*jobs: Callable[[], Any], work: int) -> list[Any]:
 
 def blocks(work: Callable[[int, int], Result], offsets: np.ndarray) -> Iterator[Result]:
     """Map `work(start, stop)` over blocks of rows. Row i costs `offsets[i + 1] - offsets[i]`."""
-    cuts = np.searchsorted(offsets, np.arange(BLOCK_WORK, offsets[-1], BLOCK_WORK))
+    count = 2 * -(-offsets[-1] // (2 * BLOCK_WORK)) if offsets[-1] > BLOCK_WORK // 2 else 1
+    cuts = np.searchsorted(offsets, np.arange(1, count) * (offsets[-1] // count))
     edges = sorted({0, *cuts.tolist(), len(offsets) - 1})
     return stream(lambda block: work(*block), [*pairwise(edges)] or [(0, 0)])
 

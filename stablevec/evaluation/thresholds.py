@@ -8,7 +8,8 @@ import pyarrow as pa
 from stablevec.compute.neighbours import cosine
 from stablevec.options import Placing
 from stablevec.placement.decisions import Frozen
-from stablevec.placement.matcher import coherence, find_candidates
+from stablevec.placement.matcher import coherence
+from stablevec.placement.names import find_candidates
 
 DISTANCES = (0.05, 0.1, 0.15, 0.2, 0.3)
 SIMILARITIES = (0.5, 0.6, 0.75, 0.85, 0.95)

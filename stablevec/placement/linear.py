@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-PENALTIES = np.logspace(-4, 2, 9)
+PENALTIES = np.logspace(-4, 2, 9, dtype=np.float32)
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Ridge:
         predicted = parts @ self.slopes + self.offset
         pull = np.vecdot(parts[own], self.influence[own]) + 1 / len(self.misses)
         predicted[own] -= pull[:, None] * self.misses[own]
-        return predicted.astype(np.float32)
+        return predicted.astype(np.float32, copy=False)
 
     @classmethod
     def fit(cls, inputs: np.ndarray, targets: np.ndarray) -> Self:
@@ -37,27 +37,29 @@ class Ridge:
 
         One eigendecomposition gives that error for every penalty (Rifkin and Lippert, 2007).
         """
-        centre, offset = inputs.mean(0, np.float64), targets.mean(0, np.float64)
-        centred, wanted = inputs - centre, targets - offset
-        values, basis = np.linalg.eigh(centred.T @ centred)
+        centre, offset = (each.mean(0, np.float64).astype(np.float32) for each in (inputs, targets))
+        centred, wanted = (
+            (inputs - centre).astype(np.float32),
+            (targets - offset).astype(np.float32),
+        )
+        exact = centred.astype(np.float64)  # small eigenvalues would drown in single precision
+        values, basis = (each.astype(np.float32) for each in np.linalg.eigh(exact.T @ exact))
         parts = centred @ basis
         moments, squares = parts.T @ wanted, np.square(parts)
 
-        def misses(penalty: float, rows: slice) -> np.ndarray:
+        def misses(penalty: np.float32, rows: slice, columns: slice) -> np.ndarray:
             inverse = 1 / (values + penalty)
             leverage = squares[rows] @ inverse + 1 / len(inputs)
-            return (wanted[rows] - parts[rows] @ (moments * inverse[:, None])) / (1 - leverage)[
-                :, None
-            ]
+            fitted = parts[rows] @ (moments[:, columns] * inverse[:, None])
+            return (wanted[rows, columns] - fitted) / np.maximum(1 - leverage, 1e-6)[:, None]
 
-        penalties = PENALTIES * (values.mean() + 1e-30)
-        sample = slice(1000)  # rows come in random order
-        penalty = min(penalties, key=lambda penalty: np.square(misses(penalty, sample)).sum())
+        penalties = PENALTIES * (values.mean() + 1e-20)
+        # Rows come in random order.
+        sample = slice(1000), slice(None, None, wanted.shape[1] // 100 + 1)
+        penalty = min(penalties, key=lambda each: np.square(misses(each, *sample)).sum())
         inverse, reach = 1 / (values + penalty), 1.25 * np.abs(parts).max(0)
-        slopes = moments * inverse[:, None]
-        return cls(
-            centre, basis, reach, slopes, offset, misses(penalty, slice(None)), parts * inverse
-        )
+        slopes, left = moments * inverse[:, None], misses(penalty, slice(None), slice(None))
+        return cls(centre, basis, reach, slopes, offset, left, parts * inverse)
 
 
 def procrustes(inputs: np.ndarray, targets: np.ndarray, queries: np.ndarray) -> np.ndarray:

@@ -12,9 +12,10 @@ from stablevec.events.keys import positions
 from stablevec.lineage import MirrorScore, PageScores
 from stablevec.options import Placing
 from stablevec.placement.decisions import Decision, Frozen, Placement
-from stablevec.placement.matcher import find_candidates, match
+from stablevec.placement.matcher import match
 from stablevec.placement.mirror import MIN_ANCHORS, mirror_pages
-from stablevec.placement.task import Task
+from stablevec.placement.names import find_candidates
+from stablevec.placement.task import LANDMARKS, Task
 from stablevec.progress import progress
 from stablevec.training.census import Census
 from stablevec.training.model import Model
@@ -51,8 +52,9 @@ def place_new(model: Model, frozen: Frozen, placing: Placing) -> Placement:
     task = mirror_task(model, frozen, rows[rows < census.size], placing)
     if len(task.pages):
         mirrored, fresh = mirror_pages(task), model.vectors[0]
-        near, _ = nearest(fresh[task.pages], fresh, NEIGHBOURS, own=task.pages)
-        names, score = census.pages[: census.size].to_pylist(), mirrored.score
+        own = np.where(task.pages < LANDMARKS, task.pages, -1)
+        near, _ = nearest(fresh[task.pages], fresh[:LANDMARKS], NEIGHBOURS, own)
+        names, score = census.pages[:LANDMARKS].to_pylist(), mirrored.score
         for at in np.flatnonzero(_linked(model, task.pages)):
             decisions[at].place("mirrored", mirrored.embeddings[at], float(mirrored.confidence[at]))
             decisions[at].neighbours = [names[row] for row in near[at]]

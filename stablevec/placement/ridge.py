@@ -4,16 +4,16 @@ A linear map of the page's fresh vectors gives a first guess. Each other kind of
 a correction to it, and the anchors show how far to trust each.
 """
 
-import re
-
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from stablevec.compute.neighbours import nearest
 from stablevec.compute.products import multiply
 from stablevec.compute.sparse import others_only
 from stablevec.placement.linear import Ridge
-from stablevec.placement.task import Task
+from stablevec.placement.task import LANDMARKS, Task
 from stablevec.training import skipgram
 
 MAX_EXAMPLES = 1000  # anchors whose evidence is gathered; all anchors serve as evidence
@@ -43,7 +43,7 @@ def mirror(task: Task) -> np.ndarray:
         return [share * (places - linear(inputs, without_own=examples)), share * (places - guess)]
 
     corrections = consult(_lookalikes(fresh, task.anchors, rows), 1e-4)
-    corrections += consult(_relatives(census.pages[: census.size].to_pylist(), task, rows), 0.05)
+    corrections += consult(_relatives(census.pages[: census.size], task, rows), 0.05)
     if census.association:
         neighbours = others_only(census.association.ppmi(rows), rows)
         sharpness, trust = neighbours.data, (census.events[: census.size] / 30) ** 0.3
@@ -70,8 +70,8 @@ def _blend(parts: list[np.ndarray], size: np.ndarray, wanted: np.ndarray) -> np.
     size = (size - size[known].mean()) / max(size[known].std(), 0.5)
     size = size.clip(size[known].min(), size[known].max())
     parts = [part - part[known].mean(0) for part in parts]
-    design = np.stack([part[known] * by for part in parts for by in (1, size[known])], -1)
-    design = design.reshape(wanted.size, -1).astype(np.float64)
+    columns = [(part[known] * by).ravel() for part in parts for by in (1, size[known])]
+    design = np.stack(columns, dtype=np.float64).T
     gram = design.T @ design
     gram += np.diag(np.diag(gram) * (1e-4 + 1 / len(wanted) ** 1.5) + 1e-6 * gram.diagonal().max())
     weights = np.linalg.lstsq(gram, design.T @ wanted.ravel())[0].astype(np.float32).reshape(-1, 2)
@@ -83,7 +83,7 @@ def _blend(parts: list[np.ndarray], size: np.ndarray, wanted: np.ndarray) -> np.
 
 def _lookalikes(fresh: np.ndarray, anchors: np.ndarray, rows: np.ndarray) -> csr_array:
     """Weights on the anchors nearest to each row in the fresh model."""
-    place = np.full(len(fresh), -1)
+    anchors, place = np.sort(anchors)[:LANDMARKS], np.full(len(fresh), -1)
     place[anchors] = np.arange(len(anchors))
     centred = fresh - fresh.mean(0)
     near, cosines = nearest(centred[rows], centred[anchors], LOOKALIKES, own=place[rows])
@@ -92,13 +92,15 @@ def _lookalikes(fresh: np.ndarray, anchors: np.ndarray, rows: np.ndarray) -> csr
     return csr_array(entries, shape=(len(rows), len(fresh)))
 
 
-def _relatives(names: list[str], task: Task, rows: np.ndarray) -> csr_array:
+def _relatives(names: pa.StringArray, task: Task, rows: np.ndarray) -> csr_array:
     """Weights on the anchors that share a part of each row's name; a rare part counts for more."""
-    numbers: dict[str, int] = {}
-    split = [dict.fromkeys(re.findall(r"[^\W_]+", name.lower())) for name in names]
-    columns = [numbers.setdefault(part, len(numbers)) for parts in split for part in parts]
-    entries = np.ones(len(columns), np.float32), columns, np.cumsum([0, *map(len, split)])
-    parts = csr_array(entries, shape=(len(names), len(numbers) + 1))
+    split = pc.split_pattern_regex(pc.utf8_lower(names), r"[^\pL\pN]+")
+    found = split.flatten().dictionary_encode()
+    real = pc.not_equal(found.dictionary, "").to_numpy(zero_copy_only=False)
+    entries = real[found.indices], found.indices.to_numpy().copy(), split.offsets.to_numpy().copy()
+    parts = csr_array(entries, shape=(len(names), len(real)))
+    parts.sum_duplicates()
+    parts = parts.astype(np.float32)
     owners = parts.multiply(np.isin(np.arange(len(names)), task.anchors)[:, None]).tocsr()
     owners.eliminate_zeros()
     counts = owners.sum(0)

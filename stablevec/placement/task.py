@@ -8,6 +8,9 @@ import numpy as np
 from stablevec.options import Placing
 from stablevec.training.model import Model
 
+# Neighbours are sought among so many of the most visited pages, so that the search stays linear.
+LANDMARKS = 1 << 15
+
 
 @dataclass(frozen=True)
 class Task:

@@ -8,8 +8,11 @@ With c held still each row of w is a small logistic regression, and the other wa
 after a spectral start, the two sides take turns at a Newton-like step on all rows at once.
 """
 
+from functools import partial
+
 import numpy as np
 
+from stablevec.compute import parallel
 from stablevec.compute.products import Pull, pull, pull_all
 from stablevec.compute.sparse import others_only
 from stablevec.compute.spectrum import eigenpairs
@@ -44,8 +47,12 @@ def fit(corpus: Corpus, training: Training) -> np.ndarray:
     for turn in range(2 * ROUNDS + 1):
         side = turn % 2
         own, other = sides[side], sides[1 - side]
-        positive = pull(association.weights, own, other)
-        negative = _push(own, other, draws[side], draws[1 - side], rng)
+        positive, negative, axes = parallel.together(
+            partial(pull, association.weights, own, other),
+            partial(_push, own, other, draws[side], draws[1 - side], rng),
+            partial(_axes, other, draws[1 - side]),
+            work=own.size * 8,
+        )
         if side == 0:
             penalty = sum((decay * each**2).sum(dtype=np.float64) for each in sides) / 2
             loss = penalty - positive.value.sum() - negative.value.sum()
@@ -54,7 +61,7 @@ def fit(corpus: Corpus, training: Training) -> np.ndarray:
                 continue
             best, least = sides, min(loss, least)
         if turn < 2 * ROUNDS:
-            step = _newton_step(own, other, positive, negative, draws[1 - side], decay)
+            step = _newton_step(own, positive, negative, axes, decay)
             cooled = rate * (1 - 0.2 * turn / ROUNDS)
             velocity[side] = MOMENTUM * velocity[side] + cooled * step
             sides = (own + velocity[0], other) if side == 0 else (other, own + velocity[1])
@@ -77,13 +84,14 @@ def refit(
     weights = others_only(association.weights[rows], rows)
     with_itself = association.weights.diagonal()
     fixed, sides, velocity = sides_of(vectors), sides_of(start), [np.float32(0)] * 2
+    axes = [*map(_axes, fixed, draws)]
     for side in (0, 1, 0, 1):
         own, other = sides[side], fixed[1 - side]
         value, gradient, error = pull(weights, own, other)
         itself = with_itself[rows] * (1 - np.tanh(np.vecdot(*sides) / 2)) / 2
         positive = Pull(value, gradient + itself[:, None] * sides[1 - side], error + itself)
         negative = _push(own, other, draws[side][rows], draws[1 - side], rng)
-        step = _newton_step(own, other, positive, negative, draws[1 - side], decay[rows])
+        step = _newton_step(own, positive, negative, axes[1 - side], decay[rows])
         velocity[side] = 0.4 * velocity[side] + 0.8 * step
         sides[side] = own + velocity[side]
     moved = np.hstack([sides[0] + CONTEXT_SHARE * sides[1], sides[1]])
@@ -115,12 +123,18 @@ def _push(
     return Pull(value * scale, gradient * scale[:, None], error * scale)
 
 
+def _axes(vectors: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The damped eigenvalues, and the eigenvectors, of one side's second moment."""
+    scaled = vectors * np.sqrt(draws / draws.sum()).astype(np.float32)[:, None]
+    spread, basis = np.linalg.eigh(scaled.T @ scaled)
+    return np.maximum(spread, 0) + DAMPING * np.median(np.abs(spread)), basis
+
+
 def _newton_step(
     own: np.ndarray,
-    other: np.ndarray,
     positive: Pull,
     negative: Pull,
-    other_draws: np.ndarray,
+    axes: tuple[np.ndarray, np.ndarray],
     decay: np.ndarray,
 ) -> np.ndarray:
     """Each row's gradient, divided by a cheap stand-in for its Hessian: h (G + μμᵀ) + λ.
@@ -128,19 +142,25 @@ def _newton_step(
     h is the row's total error, G the second moment of the other side, and μ the mean vector
     that the row's errors fall on. Without μ, pages in tight clusters overshoot.
     """
-    shares = (other_draws / other_draws.sum()).astype(np.float32)
-    spread, basis = np.linalg.eigh((other * shares[:, None]).T @ other)
-    spread = np.maximum(spread, 0) + DAMPING * np.median(np.abs(spread))
-    height = np.maximum(positive.error, negative.error)[:, None]
-    mean = (positive.gradient - negative.gradient) @ basis
-    mean *= np.sqrt(height) / (positive.error + negative.error + 1e-9)[:, None]
-    inverse = 1 / (height * spread + decay)
-    step = (positive.gradient + negative.gradient - decay * own) @ basis * inverse
-    along = mean * inverse  # Sherman-Morrison
-    step -= along * (np.vecdot(mean, step) / (1 + np.vecdot(mean, along)))[:, None]
-    length = np.sqrt(np.square(step) @ spread)
-    step *= (LONGEST_STEP / np.maximum(length, LONGEST_STEP))[:, None]
-    return step @ basis.T
+    (spread, basis), steps = axes, np.empty_like(own)
+
+    def block(start: int, stop: int) -> None:
+        rows = slice(start, stop)
+        pulled, pushed = positive.gradient[rows], negative.gradient[rows]
+        errors = positive.error[rows, None], negative.error[rows, None]
+        height = np.maximum(*errors)
+        mean = (pulled - pushed) @ basis
+        mean *= np.sqrt(height) / (sum(errors) + 1e-9)
+        inverse = 1 / (height * spread + decay[rows])
+        step = (pulled + pushed - decay[rows] * own[rows]) @ basis * inverse
+        along = mean * inverse  # Sherman-Morrison
+        step -= along * (np.vecdot(mean, step) / (1 + np.vecdot(mean, along)))[:, None]
+        length = np.sqrt(np.square(step) @ spread)
+        step *= (LONGEST_STEP / np.maximum(length, LONGEST_STEP))[:, None]
+        np.matmul(step, basis.T, out=steps[rows])
+
+    parallel.over_rows(block, np.arange(len(own) + 1) * 2 * own.shape[1])
+    return steps
 
 
 def _start(

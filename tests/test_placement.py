@@ -12,6 +12,7 @@ from logs import (
     SECTIONS,
     SMALL,
     app_log,
+    census_of,
     contents,
     day,
     section,
@@ -49,7 +50,34 @@ def refreshed(store, *extra, until=(60,)):
     st.sampled_from([0, 0.1, 0.25, 0.5, 1]),
 )
 def test_candidates_match_a_plain_search(names, limit):
-    new, existing = names[::2], names[1::2]
+    assert_found(names[::2], names[1::2], limit)
+
+
+@pytest.mark.parametrize("limit", [0.1, 0.2])
+def test_the_index_of_names_misses_none(limit):
+    rng, letters = np.random.default_rng(0), [*"abcdé:"]
+    existing = ["".join(rng.choice(letters, rng.integers(8, 45))) for _ in range(300)]
+
+    def edited(name):
+        for _ in range(rng.integers(1, 1.2 * limit * len(name) + 2)):
+            at = rng.integers(len(name))
+            name = name[:at] + rng.choice(["", "x"]) + name[at + rng.integers(2) :]
+        return name
+
+    assert_found([*{*map(edited, existing)} - {*existing}], existing, limit)
+
+
+def test_a_large_space_looks_for_neighbours_among_its_busiest_pages(store, monkeypatch):
+    monkeypatch.setattr("stablevec.placement.place.LANDMARKS", 20)
+    monkeypatch.setattr("stablevec.placement.ridge.LANDMARKS", 20)
+    monkeypatch.setattr("stablevec.training.skipgram.COMMON_PAGES", 20)
+    space = refreshed(store)
+    assert space.similar("cards:virtual", 1)["page"][0].as_py() in section("cards")
+    busiest = census_of(app_log().filter(pc.field("timestamp") < day(60))).pages[:20]
+    assert {*space.explain("cards:virtual").neighbours} <= {*busiest.to_pylist()}
+
+
+def assert_found(new, existing, limit):
     for name, found in zip(new, find_candidates(new, existing, limit), strict=True):
         distances = [Levenshtein.distance(name, old) / max(len(name), len(old)) for old in existing]
         near = sorted((distance, row) for row, distance in enumerate(distances) if distance < limit)

@@ -2,7 +2,6 @@
 
 import gc
 import os
-import re
 import sys
 from importlib.machinery import ModuleSpec
 
@@ -43,9 +42,10 @@ class _WithoutPandas:
 
 def main() -> None:
     # Feast, transformers and Spark do need it.
-    if "pandas" not in sys.modules and not re.search(
-        "demo|forget|--model|spark", str(sys.argv[1:])
-    ):
+    needs_pandas = sys.argv[1:2] in (["demo"], ["forget"]) or any(
+        each.startswith(("--model", "--engine", "--spark")) for each in sys.argv
+    )
+    if "pandas" not in sys.modules and not needs_pandas:
         sys.meta_path.insert(0, _WithoutPandas())
     gc.set_threshold(100_000)  # imports make many objects and little garbage
     try:

@@ -25,7 +25,8 @@ DECAY = 0.7  # λᵢ = DECAY · √mᵢ: one λ for all blurs rare pages or lets
 ROUNDS = 8
 RATE = 0.5
 MOMENTUM = 0.5
-SHARED_NEGATIVES = 512
+SHARED_NEGATIVES, FEW_NEGATIVES = 512, 128
+COMMON_PAGES = 1 << 15
 LONGEST_STEP = 2.0  # the most that one step may move a row's typical score
 SETBACK = 0.03  # a loss this much above the best so far is more than sampling noise
 DAMPING = 0.3
@@ -111,16 +112,24 @@ def _push(
     other_draws: np.ndarray,
     rng: np.random.Generator,
 ) -> Pull:
-    """The negative term, estimated on one stratified sample that all rows share."""
-    shares = other_draws / other_draws.sum()
-    if len(other) > SHARED_NEGATIVES:
-        points = (np.arange(SHARED_NEGATIVES) + rng.random()) / SHARED_NEGATIVES
-        drawn = np.searchsorted(np.cumsum(shares)[:-1], points)
+    """The negative term, estimated on a stratified sample that all the first rows share.
+
+    The later rows are rare pages, for which a smaller one is as good.
+    """
+    shares, scale = other_draws / other_draws.sum(), own_draws.astype(np.float32)
+
+    def term(rows: np.ndarray, size: int) -> Pull:
+        if len(other) <= size:
+            return pull_all(shares, rows, -other)
+        drawn = np.searchsorted(np.cumsum(shares)[:-1], (np.arange(size) + rng.random()) / size)
         drawn, times = np.unique(drawn, return_counts=True)
-        other, shares = other[drawn], times / SHARED_NEGATIVES
-    value, gradient, error = pull_all(shares, own, -other)
-    scale = own_draws.astype(np.float32)
-    return Pull(value * scale, gradient * scale[:, None], error * scale)
+        return pull_all(times / size, rows, -other[drawn])
+
+    terms = [term(own[:COMMON_PAGES], SHARED_NEGATIVES)]
+    terms += [term(own[COMMON_PAGES:], FEW_NEGATIVES)] if len(own) > COMMON_PAGES else []
+    value, gradient, error = map(np.concatenate, zip(*terms, strict=True))
+    gradient *= scale[:, None]
+    return Pull(value * scale, gradient, error * scale)
 
 
 def _axes(vectors: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

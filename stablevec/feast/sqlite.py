@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Iterable
 from contextlib import closing
+from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
@@ -15,22 +16,28 @@ from stablevec.events.keys import without
 from stablevec.feast.encoding import Encoded
 
 KEYS_PER_STATEMENT = 64
-CACHE_KIB = 200_000  # holds a block, so that readers are locked out only while it commits
+CACHE_KIB = 200_000  # holds a transaction, so that readers are locked out only while it commits
+ROW_BYTES = 200  # about, with its two index entries and without its value
 
 
 def write(
     store: SqliteOnlineStore, config: RepoConfig, view: FeatureView, blocks: Iterable[Encoded]
 ) -> None:
-    """Each block is one transaction, so a key's features always change together."""
-    table = _table(config, view)
-    with _connect(config) as database:
+    """A transaction holds whole blocks, so a key's features always change together."""
+    table, held = _table(config, view), 0
+    with _connect(config) as database, database:
         database.execute(f"pragma cache_size = -{CACHE_KIB}")
         for block in blocks:
-            with database:
-                if block.delete:
-                    _delete(database, table, block.keys)
-                else:
-                    _upsert(database, table, block)
+            values = (each.value for each in block.features.values())
+            size = sum(each.nbytes for each in values if isinstance(each, pa.Array))
+            size += ROW_BYTES * len(block.keys) * len(block.features)
+            if (held := held + size) > CACHE_KIB * 512:
+                database.commit()
+                held = size
+            if block.delete:
+                _delete(database, table, block.keys)
+            else:
+                _upsert(database, table, block)
 
 
 def sweep(store: SqliteOnlineStore, config: RepoConfig, view: FeatureView, kept: pa.Array) -> None:
@@ -92,8 +99,14 @@ def _upsert(database: sqlite3.Connection, table: str, block: Encoded) -> None:
             " created_ts = excluded.created_ts"
         )
 
-    values = np.column_stack([column.to_numpy(zero_copy_only=False) for column in bound])
-    whole = len(values) - len(values) % KEYS_PER_STATEMENT
-    batches = values[:whole].reshape(-1, KEYS_PER_STATEMENT * len(bound))
-    database.executemany(statement(KEYS_PER_STATEMENT), batches.tolist())
-    database.executemany(statement(1), values[whole:].tolist())
+    values = chain.from_iterable(zip(*map(_bindable, bound), strict=True))
+    whole, rest = divmod(len(block.keys), KEYS_PER_STATEMENT)
+    for keys, statements in ((KEYS_PER_STATEMENT, whole), (1, rest)):
+        batches = ([*islice(values, keys * len(bound))] for _ in range(statements))
+        database.executemany(statement(keys), batches)
+
+
+def _bindable(column: pa.Array) -> Iterable[object]:
+    """sqlite3 looks for an adapter for each `bytes`, which takes longer than to copy it."""
+    values = column.to_numpy(zero_copy_only=False)
+    return map(bytearray, values) if pa.types.is_binary(column.type) else values

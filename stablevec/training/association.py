@@ -23,8 +23,7 @@ class Association:
     @classmethod
     def of(cls, pairs: csr_array, events: np.ndarray, context: int) -> Self:
         """Uses up `pairs`, in which every page must have one. `events` counts each page's."""
-        ratio = SAMPLE * events.sum() / events
-        kept = np.minimum(np.sqrt(ratio) + ratio, 1) / np.sqrt(context)
+        kept = kept_share(events) / np.sqrt(context)
         weights = scaled(
             pairs, kept, out=pairs.data.view(np.float32) if pairs.dtype == np.int32 else None
         )
@@ -50,6 +49,12 @@ class Association:
         pick = csr_array(entries, shape=(len(rows), len(self.mass)))
         weights = (pick @ self.weights @ pick.T).tocsr()
         return type(self)(weights, weights.sum(1) + 1e-6, np.append(self.kept, 1)[rows])
+
+
+def kept_share(events: np.ndarray) -> np.ndarray:
+    """The share of each page's events that word2vec's thinning leaves."""
+    ratio = SAMPLE * events.sum() / events
+    return np.minimum(np.sqrt(ratio) + ratio, 1)
 
 
 def noise(mass: np.ndarray) -> np.ndarray:

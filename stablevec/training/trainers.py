@@ -20,7 +20,7 @@ TRAINERS = {
     "lsa": ("lsa", ""),
     "lsa-autoencoder": ("autoencoder", "neural"),
     "glove": ("glove", ""),
-    "cbow": ("cbow", "text"),
+    "cbow": ("cbow", ""),
     "lstm": ("lstm", "neural"),
 }
 

@@ -46,10 +46,8 @@ def main(folder: Path, events: int, clients: int) -> None:
     singly = [pool("--as-of", date, afresh=date == dates[0]) for date in dates]
     row("the same in 12 runs", f"{sum(each.seconds for each in singly):.2f}", "")
 
-    pooler, visited = (
-        Store(folder / "store").space("app").pooler(),
-        space.pages()["page"][:50].to_pylist(),
-    )
+    pooler = Store(folder / "store").space("app").pooler()
+    visited = space.pages()["page"][:50].to_pylist()
     pooler(visited)
     with Stopwatch() as watch:
         for _ in range(1000):

@@ -105,11 +105,9 @@ def shape(
 def history(folder: Path, versions: int, snapshots: int) -> dict:
     """The same, for a store with a long history: 2,000 clients in each daily snapshot."""
     init_repo(folder)
-    store, rng, start = (
-        Store(folder / "store"),
-        np.random.default_rng(0),
-        datetime(2024, 1, 1, tzinfo=UTC),
-    )
+    store = Store(folder / "store")
+    rng = np.random.default_rng(0)
+    start = datetime(2024, 1, 1, tzinfo=UTC)
     events = generate(snapshots * 1000, 1000, seed=2, clients=2000, days=snapshots + 1)
     space = store.train("app", events, until=start + timedelta(days=1), min_count=1)
     known, file = space.pages(), folder / "fresh.parquet"

@@ -45,9 +45,7 @@ class Window(Record):
     events: Tally = Field(default_factory=lambda: Tally(used=0))
     fingerprint: str = ""
     text: bool = False  # whether the events are words
-    undated: bool = (
-        False  # whether they came without dates, and were taken to be just before `until`
-    )
+    undated: bool = False  # whether they had no dates, and count as just before `until`
 
     def __str__(self) -> str:
         when = f"{clock.show(max(self.since, clock.EPOCH))} to {clock.show(self.until)}"

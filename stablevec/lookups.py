@@ -49,10 +49,8 @@ def similar(history: History, page: str, top: int, version: int | None) -> pa.Ta
     if top < 1:
         raise InputError(f"--top must be 1 or more, not {top}.")
     known = pages(history, version)
-    row, vectors = (
-        row_of(history, page, known["page"]),
-        to_matrix(known["embedding"], history.dim()),
-    )
+    row = row_of(history, page, known["page"])
+    vectors = to_matrix(known["embedding"], history.dim())
     rows, cosines = nearest(vectors[[row]], vectors, top, own=np.array([row]))
     found = known.select(["page", "version", "origin"]).take(rows[0])
     return found.add_column(1, "similarity", pa.array(cosines[0].astype(float)))

@@ -149,13 +149,11 @@ class Space:
         """
         from stablevec.runs.pool import pool
 
-        history, dates, flags = (
-            self._history(),
-            (start, as_of, every),
-            (name, replace, allow_partial),
-        )
+        history, dates = self._history(), (start, as_of, every)
         with _engine(events, options) as engine:
-            runs = list(pool(self._log, history, events, dates, *flags, options, engine))
+            runs = pool(
+                self._log, history, events, dates, name, replace, allow_partial, options, engine
+            )
         return runs if every else runs[0]
 
     def revert(self, version: int) -> PageRun:
@@ -172,10 +170,8 @@ class Space:
         history = self._history()
         if pooling not in history.poolings:
             raise InputError(f'{self.name} has no pooling "{pooling}". Pool once, to freeze it.')
-        (recipe, reading), versions = (
-            pool.settle(history, pooling, {}),
-            lookups.up_to(history, version),
-        )
+        recipe, reading = pool.settle(history, pooling, {})
+        versions = lookups.up_to(history, version)
         terms = pool.terms_of(history, recipe, pool.centres_of(history, pooling, recipe), versions)
         return Pooler(recipe, reading, terms, len(versions))
 

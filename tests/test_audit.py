@@ -104,12 +104,12 @@ def test_a_faulty_writer_is_caught_despite_good_checksums(
     space, store, events, monkeypatch, write, fault, check, detail
 ):
     space.pool(events, as_of=day(30))
-    commit = Log.commit
+    attempt = Log._attempt
 
-    def faulty(log, name, plan, *replay):
-        return commit(log, name, lambda history: fault(plan(history)), *replay)
+    def faulty(log, history, plan):
+        return attempt(log, history, lambda history: fault(plan(history)))
 
-    monkeypatch.setattr(Log, "commit", faulty)
+    monkeypatch.setattr(Log, "_attempt", faulty)
     getattr(space, write)(events, **{"until" if write == "refresh" else "as_of": day(60)})
     assert any(found == check and detail in text for found, text in problems(store))
     assert check not in store.audit().passed

@@ -179,15 +179,3 @@ def test_compiled_kernels_load_without_the_compilers_libraries(space, events, tm
     command = [sys.executable, "-c", program, "pool", "app", file, "--as-of", "2024-02-01"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert {"numba", "scipy.linalg", "pandas", "duckdb"} & {*done.stdout.split()} == {"numba"}
-
-
-def test_compiled_kernels_load_without_the_compilers_libraries(space, events, tmp_path):
-    space.pool(events, as_of=day(30))
-    pq.write_table(events, file := tmp_path / "a demo of spark.parquet")
-    program = (
-        "import atexit, sys; from stablevec.cli import main;"
-        "atexit.register(lambda: print(*sys.modules)); main()"
-    )
-    command = [sys.executable, "-c", program, "pool", "app", file, "--as-of", "2024-02-01"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert {"numba", "scipy.linalg", "pandas", "duckdb"} & {*done.stdout.split()} == {"numba"}

@@ -15,6 +15,7 @@ from logs import contents, day, holders
 from writes import WRITES, at_each_step, prepare
 
 from stablevec import InputError, Store, StoreError, clock
+from stablevec.places.local import LocalPlace
 from stablevec.storage.log import Log
 
 VIEWS = ("versions", "pages", "placements", "snapshots", "client_embeddings", "inputs")
@@ -152,3 +153,28 @@ def test_a_forget_that_races_a_pooling_erases_from_it_too(grown, store, events, 
     at_each_step(monkeypatch, lambda: rivals and rivals.pop()(), ["fsync"])
     assert len(store.forget("c7").rewrites) == 4
     assert not holders(store.path, "c7") and store.audit().ok
+
+
+def test_a_replay_lists_the_store_no_more_often_than_one_run(space, events, monkeypatch):
+    listed, walk = [], LocalPlace.walk
+    monkeypatch.setattr(LocalPlace, "walk", lambda place: listed.append(place) or walk(place))
+    space.pool(events, as_of=day(30))
+    once = len(listed)
+    assert len(space.pool(events, every="5d", start=day(35), as_of=day(80))) == 10
+    assert len(listed) == 2 * once
+
+
+def test_a_replay_sees_an_erasure_between_its_dates(space, store, events, monkeypatch):
+    space.pool(events, as_of=day(30))
+    rivals, publish = [lambda: store.forget("c7")], Log.publish
+
+    def interrupted(*given):
+        commits = publish(*given)
+        while rivals:
+            rivals.pop()()
+        return commits
+
+    monkeypatch.setattr(Log, "publish", interrupted)
+    space.pool(events, every="5d", start=day(35), as_of=day(50))
+    assert not holders(store.path, "c7")
+    assert store.audit().ok and not store.audit().notes

@@ -230,3 +230,12 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, content, message):
 def test_another_encoding_is_read_when_named(tmp_path, encoding):
     (tmp_path / "a.csv").write_bytes(csv_text().encode(encoding))
     assert read(tmp_path / "a.csv", encoding=encoding) == ROWS
+
+
+def test_a_dwell_may_have_a_decimal_comma_unless_it_could_part_thousands(tmp_path):
+    rows = "client_id;page;timestamp;dwell_seconds\n1;a;2024-01-01;12,5\n1;b;2024-01-01;3\n"
+    (file := tmp_path / "a.csv").write_text(rows)
+    assert read_log(file, Reading()).events.dwell.tolist() == [12.5, 3]
+    file.write_text(rows + "1;c;2024-01-01;1,234")
+    with pytest.raises(InputError, match=r"dwell_seconds.*1,234"):
+        read_log(file, Reading())

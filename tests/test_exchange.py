@@ -30,6 +30,9 @@ def test_an_export_keeps_every_bit(grown, store, tmp_path, ending):
     ("name", "content"),
     [
         ("glove.txt", LINES.encode()),
+        ("numbered.tsv", f"word\t0\t1\t2\n{LINES}".encode()),
+        ("unnamed.tsv", f"\t0\t1\t2\n{LINES}".encode()),
+        ("named.tsv", f"Page\tx\ty\tz\n{LINES}".encode()),
         ("w2v.vec.gz", gzip.compress(f"4 3\n{LINES}\n".encode(), mtime=0)),
     ],
 )

@@ -224,7 +224,9 @@ KILLED = """
 import os, signal, sys
 from datetime import UTC, datetime
 from feast import FeatureStore
+from stablevec.feast import sqlite
 from stablevec.feast.engine import StablevecEngine
+sqlite.TRANSACTION_BYTES = 0
 blocks = StablevecEngine._blocks
 def dying(*arguments):
     for number, block in enumerate(blocks(*arguments)):

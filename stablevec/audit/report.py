@@ -3,8 +3,8 @@
 import io
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from html import escape
-from typing import Any
 
 import matplotlib
 import numpy as np
@@ -45,39 +45,23 @@ def render_report(history: History) -> str:
     placements = history.read("placements", history.versions)
     new = placements.slice(history.trained.scores.added)
     runs = [run for run, _ in history.entries(PageRun)]
-    charts: list[tuple[Any, ...]] = [
-        (
-            "Map of the space",
-            "t-SNE of a sample of the pages, by cosine.",
-            _map,
-            placements,
-            vectors,
-        ),
-        (
-            "New pages per month",
-            "By first visit, with the share that was matched.",
-            _months,
-            new,
-            history,
-        ),
-        (
-            "Cosine against name distance",
-            "One dot for each candidate of a new page.",
-            _names,
-            new,
-            runs,
-        ),
-        (
-            "Mirror scores by version",
-            "On held-out anchors. An error of 1 is a guess.",
-            _mirror,
-            runs,
-        ),
-        ("Coverage", "The share of each run's events whose page has a vector.", _coverage, runs),
-    ]
+    charts: dict[str, Callable[[Axes], None]] = {
+        "Map of the space": partial(_map, placements=placements, vectors=vectors),
+        "New pages per month": partial(_months, new=new, history=history),
+        "Cosine against name distance": partial(_names, new=new, runs=runs),
+        "Mirror scores by version": partial(_mirror, runs=runs),
+        "Coverage": partial(_coverage, runs=runs),
+    }
+    notes = (
+        "t-SNE of a sample of the pages, by cosine.",
+        "By first visit, with the share that was matched.",
+        "One dot for each candidate of a new page.",
+        "On held-out anchors. An error of 1 is a guess.",
+        "The share of each run's events whose page has a vector.",
+    )
     sections = "".join(
-        f"<section><h2>{title}</h2><p>{note}</p>{_chart(draw, *data)}</section>"
-        for title, note, draw, *data in charts
+        f"<section><h2>{title}</h2><p>{note}</p>{_chart(draw)}</section>"
+        for (title, draw), note in zip(charts.items(), notes, strict=True)
     )
     versions = [
         (run.version, clock.show(run.effective_at), run.outcome, f"{run.window.events.used:,}")
@@ -94,12 +78,12 @@ def render_report(history: History) -> str:
     )
 
 
-def _chart(draw: Callable[..., None], *data: object) -> str:
+def _chart(draw: Callable[[Axes], None]) -> str:
     with matplotlib.rc_context({"svg.hashsalt": "stablevec", "font.size": 9}):
         figure = Figure((5.6, 3.6), layout="constrained")
         axes = figure.subplots()
         axes.spines[["top", "right"]].set_visible(False)
-        draw(axes, *data)
+        draw(axes)
         if not axes.has_data():
             return "<p><em>Nothing to show yet.</em></p>"
         figure.legend(loc="outside upper right", ncols=3, frameon=False)

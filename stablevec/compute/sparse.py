@@ -24,10 +24,8 @@ def stack(blocks: Iterable[Rows], width: int) -> csr_array:
     lengths, entries = [np.zeros(1, np.int64)], list[np.ndarray]()
     for block in blocks:
         lengths.append(block.lengths)
-        entries, count = (
-            entries or [np.empty(0, each.dtype) for each in block[1:]],
-            block.lengths.sum(),
-        )
+        entries = entries or [np.empty(0, each.dtype) for each in block[1:]]
+        count = block.lengths.sum()
         for whole, part in zip(entries, block[1:], strict=True):
             whole.resize(len(whole) + count, refcheck=False)
             whole[len(whole) - count :] = part[:count]

@@ -79,10 +79,8 @@ class Evaluation:
     @cached_property
     def _events(self) -> Batch:
         """Those of the labelled clients: all, or a sample that no file order changes."""
-        events, labelled = (
-            self.log.events,
-            pa.concat_arrays([task.clients for task in self.tasks]).unique(),
-        )
+        events = self.log.events
+        labelled = pa.concat_arrays([task.clients for task in self.tasks]).unique()
         sample = labelled.take(np.argsort(hash_names(labelled))[:MOST_CLIENTS])
         return events.where((positions(events.clients, sample) >= 0)[events.client])
 

@@ -53,10 +53,8 @@ def drift(
     refuse_unknown(options, Reading)
     reading = history.trained.reading.updated({**options, "dwell_column": ""})
     start, end = reading.instant(since), reading.instant(until)
-    log, effective_at = (
-        read_log(source, reading, start, end),
-        history.standing()[-1].run.window.until,
-    )
+    log = read_log(source, reading, start, end)
+    effective_at = history.standing()[-1].run.window.until
     end = end or log.end
     # The events that the space has already learned from would only dilute a change.
     start = start or (effective_at if end - effective_at > rules.SLACK else log.first)
@@ -97,9 +95,7 @@ def downstream(
     from stablevec.evaluation.downstream import ESTIMATORS, METHODS, Evaluation, Setting, recipe_of
     from stablevec.evaluation.labels import read_tasks
 
-    refuse_unknown(
-        {k: v for k, v in options.items() if k not in ("window", "allow_partial")}, Reading
-    )
+    refuse_unknown(dict.fromkeys(options.keys() - {"window", "allow_partial"}), Reading)
     if estimator not in ESTIMATORS:
         raise InputError(f"--estimator is one of {', '.join(ESTIMATORS)}.")
     recipe, reading = pool.settle(history, "", {**options, "method": "time-weighted"})

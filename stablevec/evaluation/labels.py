@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from stablevec.errors import InputError
 from stablevec.events.chunks import blamed_on
 from stablevec.events.columns import Columns, fold
-from stablevec.events.keys import NULLS, encode_keys
+from stablevec.events.keys import NULLS, encode_keys, with_points
 from stablevec.events.sources import open_source
 from stablevec.options import Reading
 
@@ -92,16 +92,13 @@ def _task(table: pa.Table, name: str, kind: str) -> Task:
     where = f'The label "{name}"'
     unknown = pc.is_in(table[name].fill_null(""), pa.array(NULLS))
     table = table.filter(pc.invert(unknown))
-    text, clients = (
-        pc.utf8_lower(pc.utf8_normalize(table[name], "NFKC")),
-        table[CLIENT].combine_chunks(),
-    )
+    text = pc.utf8_lower(pc.utf8_normalize(table[name], "NFKC"))
+    clients = table[CLIENT].combine_chunks()
     use = table[USE].to_numpy()
     numbers = None
     with suppress(pa.ArrowInvalid):
-        numbers = pc.replace_substring_regex(text, r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2")
-        numbers = numbers.cast(pa.float64()).to_numpy()
-    numbers = numbers if isinstance(numbers, np.ndarray) and np.isfinite(numbers).all() else None
+        numbers = with_points(text).cast(pa.float64()).to_numpy()
+    numbers = numbers if numbers is not None and np.isfinite(numbers).all() else None
     values = text.to_numpy(zero_copy_only=False).astype(str) if numbers is None else numbers
     classes, codes = np.unique(values, return_inverse=True)
     measured = numbers is not None and (len(classes) > 20 or (numbers % 1).any())

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from scipy.stats import rankdata
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
 from stablevec.compute.neighbours import cosine, unit
+from stablevec.compute.ranks import spearman
 from stablevec.errors import InputError
 from stablevec.events.chunks import blamed_on
 from stablevec.events.columns import Columns
@@ -91,12 +91,12 @@ def compare(
         labels = means.labels_[np.searchsorted(vocabulary, found)]
         rng = np.random.default_rng(0)  # every space gets the same resamples
         samples = (rng.integers(len(scores), size=len(scores)) for _ in range(RESAMPLES))
-        spread = [_spearman(cosines[sample], scores[sample]) for sample in samples]
+        spread = [spearman(cosines[sample], scores[sample]) for sample in samples]
         results.append(
             {
                 "space": name,
                 "dim": vectors.shape[1],
-                "spearman": _spearman(cosines, scores),
+                "spearman": spearman(cosines, scores),
                 "low": np.quantile(spread, 0.025),
                 "high": np.quantile(spread, 0.975),
                 "pairs": len(scores),
@@ -115,8 +115,3 @@ def _find(words: pa.StringArray, pages: pa.StringArray) -> np.ndarray:
         positions(each, pages) for each in (words, pc.utf8_lower(pc.utf8_normalize(words, "NFKC")))
     )
     return np.where(exact >= 0, exact, lower).reshape(2, -1)
-
-
-def _spearman(one: np.ndarray, other: np.ndarray) -> float:
-    ranks = rankdata([one, other], axis=1) - (len(one) + 1) / 2
-    return float(cosine(*ranks))

@@ -13,7 +13,7 @@ from stablevec.compute.jit import read_only
 from stablevec.events.chunks import Chunk, blamed_on
 from stablevec.events.documents import split_words
 from stablevec.events.hashing import hash_names
-from stablevec.events.keys import encode_keys, filled
+from stablevec.events.keys import encode_keys, filled, with_points
 from stablevec.events.times import parse_times
 from stablevec.options import Reading
 
@@ -171,6 +171,8 @@ def _numbers(column: pa.Array, kind: pa.DataType, missing: int, where: str) -> n
     with blamed_on(where):
         if pa.types.is_string(column.type):
             column = pc.if_else(pc.equal(column, ""), None, pc.utf8_trim_whitespace(column))
+            if b"," in bytes(column.buffers()[2] or b""):
+                column = with_points(column)
         return filled(column.cast(kind), missing)
 
 

@@ -38,10 +38,8 @@ def compute(
                 for name, column in (selection.operands[role] or {"row": ""}).items()
             }
             try:
-                expression, table = (
-                    duckdb.SQLExpression(sql),
-                    database.from_arrow(pa.table(operands)),
-                )
+                expression = duckdb.SQLExpression(sql)
+                table = database.from_arrow(pa.table(operands))
                 table.filter(expression.isnull())  # refuses what looks beyond its own row
                 if role == "where":
                     expression = expression.cast(duckdb.dtype("boolean"))

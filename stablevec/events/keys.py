@@ -33,6 +33,11 @@ def with_nulls(text: pa.Array, spellings: Sequence[str] = NULLS) -> pa.Array:
     return pc.if_else(missing, None, text) if pc.any(missing).as_py() else text
 
 
+def with_points(numbers: pa.Array) -> pa.Array:
+    """12,5 as 12.5. A comma before three digits may part thousands, so it stays."""
+    return pc.replace_substring_regex(numbers, r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2")
+
+
 def restore_ids(text: pa.Array, where: str) -> pa.Array:
     """Once one whole number is missing, pandas saves all as floats. Excel rounds long ones."""
     if any(b"+" in bytes(part.buffers()[2] or b"") for part in getattr(text, "chunks", [text])):

@@ -43,9 +43,7 @@ def embed_words(name: str, words: str | os.PathLike[str] | Iterable[str], encodi
     )
     pieces, marks = split["input_ids"], split["special_tokens_mask"]
     vectors = np.empty((len(words), model.config.hidden_size), np.float32)
-    by_length = sorted(
-        range(len(words)), key=lambda row: len(pieces[row])
-    )  # so that none is padded
+    by_length = sorted(range(len(words)), key=lambda row: len(pieces[row]))  # spares padding
     with torch.inference_mode(), progress("Embedding words", len(words)) as advance:
         for _, group in groupby(by_length, key=lambda row: len(pieces[row])):
             alike = list(group)

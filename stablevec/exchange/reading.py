@@ -157,6 +157,8 @@ def _text(path: Place, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarr
         first, count, dim, total = list(islice(lines, 1000)), None, 0, 0
         if first and (header := re.fullmatch(r"(\d+) (\d+)", first[0])):
             count, dim, first = int(header[1]), int(header[2]), first[1:]
+        elif first and _names_columns(first[0]):
+            first = first[1:]
         usual = min(multimode(map(_trailing_numbers, first)), default=0)
         dim = usual if count is None else dim
         if first and usual > dim:
@@ -174,6 +176,15 @@ def _text(path: Place, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarr
             yield pc.list_element(fields, 0), numbers.reshape(-1, dim)
     if count not in (None, total):
         raise InputError(f"{path} should hold {count:,} vectors, but has {total:,}.")
+
+
+def _names_columns(line: str) -> bool:
+    """As pandas writes them: the key's name or none, then words or the columns' own numbers."""
+    key, *names = re.split(r"\s+", line)
+    counted = ([*map(str, range(start, start + len(names)))] for start in (0, 1))
+    return key.lower() in ("", *KEYS) and (
+        names in counted or not any(map(NUMBER.fullmatch, names))
+    )
 
 
 def _trailing_numbers(line: str) -> int:

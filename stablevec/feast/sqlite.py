@@ -17,6 +17,7 @@ from stablevec.feast.encoding import Encoded
 
 KEYS_PER_STATEMENT = 64
 CACHE_KIB = 200_000  # holds a transaction, so that readers are locked out only while it commits
+TRANSACTION_BYTES = 100_000_000
 ROW_BYTES = 200  # about, with its two index entries and without its value
 
 
@@ -28,16 +29,16 @@ def write(
     with _connect(config) as database, database:
         database.execute(f"pragma cache_size = -{CACHE_KIB}")
         for block in blocks:
-            values = (each.value for each in block.features.values())
-            size = sum(each.nbytes for each in values if isinstance(each, pa.Array))
-            size += ROW_BYTES * len(block.keys) * len(block.features)
-            if (held := held + size) > CACHE_KIB * 512:
-                database.commit()
-                held = size
             if block.delete:
                 _delete(database, table, block.keys)
             else:
                 _upsert(database, table, block)
+            values = [each.value for each in block.features.values()]
+            held += sum(each.nbytes for each in values if isinstance(each, pa.Array))
+            held += ROW_BYTES * len(block.keys) * len(values)
+            if held > TRANSACTION_BYTES:
+                database.commit()
+                held = 0
 
 
 def sweep(store: SqliteOnlineStore, config: RepoConfig, view: FeatureView, kept: pa.Array) -> None:

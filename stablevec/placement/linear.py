@@ -38,10 +38,8 @@ class Ridge:
         One eigendecomposition gives that error for every penalty (Rifkin and Lippert, 2007).
         """
         centre, offset = (each.mean(0, np.float64).astype(np.float32) for each in (inputs, targets))
-        centred, wanted = (
-            (inputs - centre).astype(np.float32),
-            (targets - offset).astype(np.float32),
-        )
+        centred = (inputs - centre).astype(np.float32)
+        wanted = (targets - offset).astype(np.float32)
         exact = centred.astype(np.float64)  # small eigenvalues would drown in single precision
         values, basis = (each.astype(np.float32) for each in np.linalg.eigh(exact.T @ exact))
         parts = centred @ basis

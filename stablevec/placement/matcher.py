@@ -35,10 +35,8 @@ def match(decision: Decision, found: Candidates, frozen: Frozen, placing: Placin
     agreements = [coherence(vectors)] if len(sources) > 1 else []
     embedding = vectors.mean(0, np.float64).astype(np.float32)
     if placing.match == "best":
-        sources, embedding = (
-            vectors_of(decision.candidates[:1])[0],
-            frozen.embeddings[found.rows[0]],
-        )
+        sources = vectors_of(decision.candidates[:1])[0]
+        embedding = frozen.embeddings[found.rows[0]]
     compared = embedding if mirrored is None else mirrored
     decision.distances = found.distances.tolist()
     decision.similarities = cosine(frozen.embeddings[found.rows], compared).tolist()

@@ -8,6 +8,7 @@ import numpy as np
 
 from stablevec.compute import parallel
 from stablevec.compute.neighbours import cosine
+from stablevec.compute.ranks import spearman
 from stablevec.errors import InputError, needs_extra
 from stablevec.lineage import MirrorScore
 from stablevec.placement import ridge
@@ -92,10 +93,6 @@ def mirror_pages(task: Task) -> Mirrored:
         relative_error=mse / max(np.square(truth - mean).mean(dtype=np.float64), 1e-30),
         linear_error=np.square(linear.misses).mean() / max(task.embeddings.var(0).mean(), 1e-30),
         cosine=cosines.mean(),
-        confidence_rank=_spearman(shortfall - expected.misses[:, 0], shortfall),
+        confidence_rank=spearman(shortfall - expected.misses[:, 0], shortfall),
     )
     return Mirrored(placed[len(hidden) :], confidence, held_out, score)
-
-
-def _spearman(one: np.ndarray, other: np.ndarray) -> float:
-    return np.corrcoef(one.argsort().argsort(), other.argsort().argsort())[0, 1]

@@ -41,10 +41,9 @@ def client_rows(
 
     def vectors(shard: Clients) -> Iterator[pa.Table]:
         for some, embeddings in shard.blocks(ROW_GROUP):
+            # A slice would be pickled with all the ids.
             yield client_stamps(
-                shard.ids.take(
-                    np.arange(len(embeddings)) + some.start
-                ),  # a slice would pickle them all
+                shard.ids.take(np.arange(len(embeddings)) + some.start),
                 run.pooling,
                 run.as_of,
                 embedding=to_lists(embeddings),

@@ -1,6 +1,6 @@
 """Snapshots of client vectors: one, or a range of dates from one reading of the events."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
@@ -41,7 +41,7 @@ def pool(
     allow_partial: bool,
     options: Mapping[str, Any],
     engine: Engine,
-) -> Iterator[Snapshot]:
+) -> list[Snapshot]:
     """`dates` are the first, the last, and the step between them. Without a step, only the last."""
     refuse_unknown(options, Reading, Pooling, Resources)
     name = check_name(options.get("method") or "mean" if name is None else name, "pooling")
@@ -61,10 +61,12 @@ def pool(
         if not job.check(history, span) and every:
             pages, vectors = history.vectors(history.effective(span.window.until))
             job.clients(history, Terms.of(Pooling(), pages, vectors, vectors[:0]), span)
+    runs = []
     with progress("Pooling", len(spans)) as advance:
         for run in log.commit_each(history, (partial(job.plan, span=span) for span in spans)):
-            yield run
+            runs.append(run)
             advance(1)
+    return runs
 
 
 def settle(history: History, name: str, options: Mapping[str, Any]) -> tuple[Pooling, Reading]:

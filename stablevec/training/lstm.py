@@ -21,10 +21,8 @@ def fit(corpus: Corpus, training: Training) -> np.ndarray:
     with repeatable(training.seed):
         embedding = nn.Embedding(pages + 1, training.dim)
         nn.init.uniform_(embedding.weight, -0.01, 0.01)  # the usual start would drown a rare page
-        memory, guess = (
-            nn.LSTM(training.dim, HIDDEN, batch_first=True),
-            nn.Linear(HIDDEN, pages + 1),
-        )
+        memory = nn.LSTM(training.dim, HIDDEN, batch_first=True)
+        guess = nn.Linear(HIDDEN, pages + 1)
         parameters = nn.ModuleList([embedding, memory, guess]).parameters()
         optimizer = torch.optim.Adam(parameters, lr=3e-3, fused=True)
         for _ in range(max(EPOCHS * len(tokens) // (LENGTH * BATCH), LEAST_STEPS)):

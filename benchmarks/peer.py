@@ -1,17 +1,24 @@
-"""gensim's skip-gram, and the next-page score that it and stablevec are compared by."""
+"""gensim's skip-gram, and the next-page score that it and stablevec are compared by.
+
+As a script, `peer.py EVENTS DIM MIN_COUNT` trains on a log and prints the seconds of training.
+"""
 
 import os
+import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from gensim.models import Word2Vec
 from logs import sessions, write_corpus
 from measure import Stopwatch
+from scripts import TEXT
 
-from stablevec import Space
+if TYPE_CHECKING:
+    from stablevec import Space
 
 NEAREST = 20
 MOST_TRANSITIONS = 50_000
@@ -22,7 +29,7 @@ class Vectors(NamedTuple):
     matrix: np.ndarray
 
     @classmethod
-    def of(cls, space: Space) -> "Vectors":
+    def of(cls, space: "Space") -> "Vectors":
         pages = space.pages()
         return cls(pages["page"].to_pylist(), np.array(pages["embedding"].to_pylist(), np.float32))
 
@@ -74,3 +81,8 @@ def next_page_recall(held_out: pa.Table, *models: Vectors) -> list[float]:
         return hits / len(moves)
 
     return [recall(model) for model in models]
+
+
+if __name__ == "__main__":
+    log, dim, least = Path(sys.argv[1]), *map(int, sys.argv[2:])
+    print(train_gensim(TEXT.get(log.suffix, pq.read_table)(log), log.parent, 0, dim, least)[1])

@@ -12,6 +12,8 @@ import pyarrow.json
 import pyarrow.parquet as pq
 from scipy.sparse import csr_array
 
+TEXT = {".csv": pyarrow.csv.read_csv, ".jsonl": pyarrow.json.read_json}
+
 
 def with_pandas(path: str, pages: pa.Array, window: list[tuple]) -> tuple:
     import pandas as pd
@@ -23,9 +25,7 @@ def with_pandas(path: str, pages: pa.Array, window: list[tuple]) -> tuple:
 
 def with_arrow(path: str, pages: pa.Array, window: list[tuple]) -> tuple:
     names = ["client_id", "page"]
-    if text := {".csv": pyarrow.csv.read_csv, ".jsonl": pyarrow.json.read_json}.get(
-        Path(path).suffix
-    ):
+    if text := TEXT.get(Path(path).suffix):
         events = text(path)  # all of it lies in the window
         events = pa.table({name: events[name].dictionary_encode() for name in names})
     else:

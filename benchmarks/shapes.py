@@ -6,23 +6,25 @@ import io
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
 import pandas as pd
+import peer
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
 import scripts
 from logs import generate
-from measure import STABLEVEC, Stopwatch, header, row, run
-from peer import train_gensim
+from measure import STABLEVEC, Stopwatch, Usage, header, row, run
 from serving import VIEW, open_repo
 
 from stablevec import Store
@@ -39,6 +41,14 @@ SHAPES = {  # what differs from the usual log, given how many events there are
     "CSV": lambda n: {"form": "csv"},
     "JSON Lines": lambda n: {"form": "jsonl"},
 }
+
+
+class Times(NamedTuple):
+    command: float | None
+    peer_process: float | None
+    gigabytes: float | None
+    python: float
+    peer: float | None
 
 
 def seconds(job: Callable[[], object]) -> float:
@@ -64,7 +74,10 @@ def save(events: pa.Table, path: Path) -> Path:
 def shape(
     folder: Path, count: int, form: str = "parquet", pages: int = 2000, **given: float
 ) -> dict:
-    """For each job: the command's seconds and GB, the seconds in Python, and the peer's."""
+    """For each job: the seconds and GB of the command, and the seconds in Python.
+
+    Beside each, the peer's seconds: as a process, and inside one.
+    """
     options = {
         name: given.pop(name) for name in ("dim", "min_count", "min_clients") if name in given
     }
@@ -77,33 +90,42 @@ def shape(
     space.export(vectors := folder / "pages.parquet")
     shutil.copytree(store.path, folder / "cli")
 
-    def timed(job: Callable[[], object], *command: object) -> tuple[float, ...]:
-        return *run(STABLEVEC, *command, "--store", folder / "cli")[:2], seconds(job)
+    def command(*arguments: object) -> Usage:
+        return run(STABLEVEC, *arguments, "--store", folder / "cli")
 
-    gensim = train_gensim(
-        events, folder, dim=options.get("dim", 40), least=options.get("min_count", 10)
-    )[1]
-    script = seconds(lambda: scripts.main("arrow", log, vectors, END, folder / "out.parquet"))
+    def beside_gensim(job: Callable[[], object], *arguments: object) -> Times:
+        usage = command(*arguments)
+        return Times(
+            usage.seconds, gensim.seconds, usage.gigabytes, seconds(job), float(gensim.output)
+        )
+
+    def pool(name: str) -> Times:
+        usage = command("pool", "app", log, "--as-of", END, "--name", name)
+        script = "arrow", log, vectors, END, folder / f"{name}.parquet"
+        return Times(
+            usage.seconds,
+            run(sys.executable, scripts.__file__, *script).seconds,
+            usage.gigabytes,
+            seconds(partial(space.pool, log, as_of=END, name=name)),
+            seconds(partial(scripts.main, *script)),
+        )
+
+    gensim = run(
+        sys.executable, peer.__file__, log, options.get("dim", 40), options.get("min_count", 10)
+    )
     return {
-        "train": (
-            *timed(lambda: store.train("all", log, **options), "train", "all", log, *flags),
-            gensim,
+        "train": beside_gensim(
+            partial(store.train, "all", log, **options), "train", "all", log, *flags
         ),
-        "pool": (
-            *timed(lambda: space.pool(log, as_of=END), "pool", "app", log, "--as-of", END),
-            script,
-        ),
-        "refresh": (
-            *timed(
-                lambda: space.refresh(log, max_error=9), "refresh", "app", log, "--max-error", 9
-            ),
-            gensim,
+        "pool": Times(*np.median([pool(name) for name in "abc"], axis=0)),
+        "refresh": beside_gensim(
+            partial(space.refresh, log, max_error=9), "refresh", "app", log, "--max-error", 9
         ),
     }
 
 
 def history(folder: Path, versions: int, snapshots: int) -> dict:
-    """The same, for a store with a long history: 2,000 clients in each daily snapshot."""
+    """The same, for a store with a long history. Its daily snapshots grow to 2,000 clients."""
     init_repo(folder)
     store = Store(folder / "store")
     rng = np.random.default_rng(0)
@@ -127,13 +149,13 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
             database.execute(f"set variable store = '{store.path}'")
             database.execute((store.path / "views.sql").read_text()).sql(query).to_arrow_table()
 
-    def timed(job: Callable[[], object], *command: object, peer: Callable | None = None) -> tuple:
+    def timed(job: Callable[[], object], *command: object, rival: Callable | None = None) -> Times:
         usage = run(STABLEVEC, *command, "--store", folder / "cli")
-        return *usage[:2], seconds(job), peer and seconds(peer)
+        return Times(usage.seconds, None, usage.gigabytes, seconds(job), rival and seconds(rival))
 
-    def through_feast(job: Callable) -> tuple:
+    def through_feast(job: Callable) -> Times:
         ours, stock = (seconds(partial(job, open_repo(folder, each, 0))) for each in (False, True))
-        return None, None, ours, stock
+        return Times(None, None, None, ours, stock)
 
     times = start + pd.to_timedelta(rng.random(20_000) * snapshots, "D").floor("s")
     labels = pd.DataFrame(
@@ -150,7 +172,14 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
             "--as-of",
             last,
         ),
-        "sql": timed(lambda: store.sql(query), "sql", query, peer=plain_duckdb),
+        "(million rows that it wrote)": Times(
+            None,
+            None,
+            None,
+            store.sql("select sum(clients) / 1e6 from snapshots")[0][0].as_py(),
+            None,
+        ),
+        "sql": timed(lambda: store.sql(query), "sql", query, rival=plain_duckdb),
         "Feast materialize": through_feast(lambda feast: feast.materialize(start, last, [VIEW])),
         "Feast retrieval": through_feast(
             lambda feast: feast.get_historical_features(labels, [f"{VIEW}:embedding"]).to_arrow()
@@ -182,20 +211,17 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
     }
 
 
-def compare(
-    title: str, measure: Callable[..., dict], sizes: list[tuple], **options: Callable
-) -> None:
+def compare(title: str, small: Callable[[Path], dict], large: Callable[[Path], dict]) -> None:
     results = []
-    for size in sizes:
+    for measure in (small, large):
         with tempfile.TemporaryDirectory() as folder:
-            results.append(
-                measure(Path(folder), *size, **options.get("given", lambda _: {})(size[0]))
-            )
+            results.append(measure(Path(folder)))
     for job in results[0]:
-        cells = [
-            "" if each is None else f"{each:.2f}" for result in results for each in result[job]
-        ]
-        row(f"{title}: {job}" if title else job, *cells)
+        figures = (each for result in results for each in result[job])
+        row(
+            title + job,
+            *("" if each is None else f"{each:.{2 + (each < 0.1)}f}" for each in figures),
+        )
 
 
 def first_run(events: int) -> None:
@@ -219,15 +245,16 @@ if __name__ == "__main__":
         "--only", choices=[*SHAPES, "history"], nargs="+", default=[*SHAPES, "history"]
     )
     given = parser.parse_args()
-    columns = ["CLI", "GB", "Python", "peer"]
+    columns = ["CLI", "peer", "GB", "Python", "peer"]
     with tempfile.TemporaryDirectory() as scratch:  # so that Python's side has its imports done
         shape(Path(scratch), 20_000)
     header("job", *columns, *(f"10x: {name}" for name in columns))
     for name in (name for name in SHAPES if name in given.only):
-        compare(name, shape, [(given.events,), (10 * given.events,)], given=SHAPES[name])
+        sizes = given.events, 10 * given.events
+        compare(f"{name}: ", *(partial(shape, count=n, **SHAPES[name](n)) for n in sizes))
     if "history" in given.only:
         with tempfile.TemporaryDirectory() as scratch:
             history(Path(scratch), 2, 10)
         header("job", *columns, *(f"10x: {name}" for name in columns))
-        compare("", history, [(10, 36), (100, 365)])
+        compare("", *(partial(history, versions=v, snapshots=n) for v, n in ((10, 36), (100, 365))))
         first_run(given.events)

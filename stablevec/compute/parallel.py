@@ -40,9 +40,16 @@ def stream(
             yield running.popleft().result()
 
 
-def together(*jobs: Callable[[], Any], work: int) -> list[Any]:
-    """Each job's result. For little `work`, starting threads would cost more than it saves."""
-    return [job() for job in jobs] if work < BLOCK_WORK else list(stream(lambda job: job(), jobs))
+def together(*jobs: Callable[[], Any], work: int = BLOCK_WORK) -> list[Any]:
+    """Each job's result. The first runs on this thread, and for little `work` all do."""
+    if work < BLOCK_WORK or len(jobs) < 2 or pa.cpu_count() < 2:
+        return [job() for job in jobs]
+    pool = ThreadPoolExecutor(pa.cpu_count() - 1)
+    try:
+        others = [pool.submit(job) for job in jobs[1:]]
+        return [jobs[0](), *(each.result() for each in others)]
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def blocks(work: Callable[[int, int], Result], offsets: np.ndarray) -> Iterator[Result]:

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from stablevec import clock, limits, rules
 from stablevec.clock import When
+from stablevec.compute import parallel
 from stablevec.compute.parts import Parts
 from stablevec.errors import InputError
 from stablevec.events.engine import Engine
@@ -53,7 +54,10 @@ def pool(
     assert start
     rules.check_effective(history, start)
     length = clock.span(recipe.window)
-    events = read_log(source, reading, start - length, end, engine)
+    events, _ = parallel.together(
+        partial(read_log, source, reading, start - length, end, engine),
+        partial(history.vectors, history.effective(start)),  # which the history keeps
+    )
     moments = rules.dates(start, every, end, events) if every else [start]
     job = _Job(name, recipe, events, replace, allow_partial, one_window=not every)
     spans = events.spans([(moment - length, moment) for moment in moments])

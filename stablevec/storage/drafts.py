@@ -8,6 +8,7 @@ from typing import Generic, TypeAlias, TypeVar
 
 import pyarrow as pa
 
+from stablevec.compute import parallel
 from stablevec.lineage import Change, Erasure, PageRun, Run, Snapshot
 from stablevec.places import Place
 from stablevec.storage import parquet
@@ -29,22 +30,25 @@ class Draft(Generic[Kind]):
 
     def write(self, layout: Layout, commit_id: str, now: datetime) -> dict[str, DataFile]:
         """Write each table under the commit's own name, with who wrote it and when."""
-        run, files = self.run, {}
+        run = self.run
         stamps = {"space": getattr(run, "space", None), "commit_id": commit_id, "written_at": now}
-        for key, rows in self.tables.items():
+
+        def store(key: str, rows: Rows) -> DataFile:
             lineage = {"stablevec": self.about.get(key, run).model_dump_json()}
             schema = FORGOTTEN if key == "forgotten" else SCHEMAS[table_of(key)]
-            write = partial(
-                _write, layout.data(commit_id, key), schema.with_metadata(lineage), stamps
-            )
+            path = layout.data(commit_id, key)
+            write = partial(_write, path, schema.with_metadata(lineage), stamps)
             parts = [rows] if isinstance(rows, pa.Table) else rows
-            files[key] = parts(write) if callable(parts) else write(parts)
-            if not layout.data(commit_id, key).status():
+            file = parts(write) if callable(parts) else write(parts)
+            if not path.status():
                 raise FileNotFoundError(f"{layout.root} is not a store that all machines share.")
             if isinstance(run, Run):
                 # Feast raises on a folder without files, even for the moment before publishing.
                 (layout.folder(table_of(key)) / EMPTY).copy_to(layout.folder_of(key, run) / EMPTY)
-        return files
+            return file
+
+        files = parallel.together(*(partial(store, *each) for each in self.tables.items()))
+        return dict(zip(self.tables, files, strict=True))
 
 
 def _write(

@@ -51,6 +51,7 @@ class Window(Record):
         when = f"{clock.show(max(self.since, clock.EPOCH))} to {clock.show(self.until)}"
         if self.undated or not self.first_event:
             when = f"effective at {clock.show(self.until)}"
+        when += ", since the text has no dates" if self.undated else ""
         return f"{when}: {self.events.describe(self.text)}" if self.first_event else when
 
 
@@ -284,7 +285,7 @@ class Erasure(Record):
         if self.kind == "forget":
             online = "not reached without --repo; its next materialization erases them"
             online = online if self.views is None else ", ".join(self.views) or "no view of clients"
-            lines += [f"  newly kept out of snapshots: {self.clients:,} clients"]
+            lines += [f"  clients newly kept out of snapshots: {self.clients:,}"]
             lines += [f"  found in no snapshot: {self.unseen:,} of the ids"] * bool(self.unseen)
             lines += [f"  online store: {online}"]
         return "\n".join(lines)

@@ -110,6 +110,8 @@ def _no_vector(history: History, page: str, names: pa.ChunkedArray) -> InputErro
             return InputError(f'"{page}" was withdrawn by version {run.version}.')
     if _find(history, page, pending(history)["page"]) >= 0:
         return InputError(f'"{page}" is pending: see `stablevec explain`.')
-    alike = process.extract(str(page), names.to_pylist(), scorer=fuzz.ratio, limit=3)
+    alike = process.extract(
+        str(page), names.to_pylist(), scorer=fuzz.ratio, processor=str.lower, limit=3
+    )
     listed = ", ".join(f'"{name}"' for name, _, _ in alike)
     return InputError(f'{history.space} has no page "{page}". The nearest names are {listed}.')

@@ -97,10 +97,13 @@ def check_forward(history: History, until: datetime) -> None:
 def check_effective(history: History, as_of: datetime) -> None:
     if not history.effective(as_of):
         when, earlier = clock.show(as_of), f"{history.space}_history"
+        first = f"train {earlier} FILES --until {when}"
+        if history.trained.kind == "import":
+            first = f"import {earlier} FILE --effective-at {when}"
         raise InputError(
             f"{history.space} has no version as of {when}: its first took effect at "
-            f"{clock.show(history.trained.effective_at)} and knows later events. To build that "
-            f"history, run `stablevec train {earlier} FILES --until {when}` with its options, then "
+            f"{clock.show(history.trained.effective_at)} and may know later events. To build that "
+            f"history, run `stablevec {first}` with its options, then "
             f"`stablevec pool {earlier} FILES --as-of {when}`."
         )
 

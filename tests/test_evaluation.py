@@ -38,6 +38,10 @@ def test_drift_finds_the_pages_that_moved_though_old_events_come_too(sections):
     assert (found.verdict, sorted(found.changed["page"].to_pylist())) == ("fine", ["0:1", "5:5"])
 
 
+def test_drift_just_after_a_refresh_looks_back_to_the_version_before(grown, events):
+    assert grown.drift(events).window.since == day(60)
+
+
 def test_drift_tells_a_refresh_from_a_retrain(sections, cli):
     grown = pa.concat_tables([later(), visits(["0:0", "new"], 31, 61, 100, clients=99)])
     found = sections.drift(grown)

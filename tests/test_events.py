@@ -239,3 +239,8 @@ def test_a_dwell_may_have_a_decimal_comma_unless_it_could_part_thousands(tmp_pat
     file.write_text(rows + "1;c;2024-01-01;1,234")
     with pytest.raises(InputError, match=r"dwell_seconds.*1,234"):
         read_log(file, Reading())
+
+
+def test_dates_in_several_orders_are_refused_as_such():
+    with pytest.raises(InputError, match=r"No one order fits.*03/22/23.*13/04/23"):
+        read(table([("1", "a", date) for date in ("01/10/23", "13/04/23", "03/22/23")]))

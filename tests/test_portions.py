@@ -99,3 +99,30 @@ def test_the_faulty_one_of_many_small_files_is_named(tmp_path):
 def test_ids_are_sorted_as_arrow_sorts_them(shared, ends):
     names = pa.array(["", *(shared + end for end in ends)], pa.string())[1:]
     assert np.array_equal(sorted_order(names), pc.sort_indices(names))
+
+
+def test_a_json_key_that_few_rows_have_is_known_in_every_block(tmp_path, short_blocks):
+    rows = [
+        {"client_id": n, "page": f"p{n}", "timestamp": "2024-01-01", "o": {"a": n}}
+        for n in range(30)
+    ]
+    rows[1] |= {"o": {"bot": True}}
+    rows[2] |= {"test": 1}
+    rows[20]["o"], rows[25]["o"] = None, {}
+    (file := tmp_path / "a.jsonl").write_text("\r".join(map(json.dumps, rows)) + "\n")
+    kept = pages(file, where="o.bot is null and test is null")
+    assert kept == [row["page"] for row in rows[:1] + rows[3:]]
+
+
+def test_an_id_is_spelled_one_way_throughout_its_file(tmp_path, short_blocks):
+    rows = [f"{client},a,2024-01-01" for client in ["1.0"] * 9 + ["abc,a,2024-01-01\n1.0"] * 9]
+    (file := tmp_path / "a.csv").write_text("\n".join(["client_id,page,timestamp", *rows]))
+    assert read(file).clients.to_pylist() == ["1", "abc"]
+
+
+def test_wide_rows_are_not_read_together(tmp_path):
+    for name in "abc":
+        (tmp_path / f"{name}.csv").write_text(
+            "client_id,page,timestamp\n" + f"1,{name * 3000},2024-01-01\n" * 100
+        )
+    assert len(read_log(tmp_path, Reading()).summaries) == 3

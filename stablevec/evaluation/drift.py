@@ -60,7 +60,7 @@ def measure_drift(
     # A page just over the threshold now may have been just under it then, by chance alone.
     overdue = visits * (last.window.events.used or total) / total >= 3 * admission.min_count
     placeable = (visits >= admission.min_count) & (clients >= admission.min_clients)
-    new_share = visits[(row < 0) & placeable & overdue].sum() / total
+    new = np.where((row < 0) & placeable, visits, 0) / total
 
     then = positions(events.pages.take(known), baseline["page"])
     testable = np.flatnonzero((then >= 0) & (clients[known] >= LEAST_CLIENTS))
@@ -81,7 +81,7 @@ def measure_drift(
     pages = known[testable[flagged]]
     changed = {"page": events.pages.take(pages), "events": visits[pages]}
     changed_share = visits[pages].sum() / total
-    lesser: Literal["fine", "refresh"] = "refresh" if new_share > REFRESH_ABOVE else "fine"
+    lesser: Literal["fine", "refresh"] = "refresh" if new[overdue].sum() > REFRESH_ABOVE else "fine"
     lost = changed_share > NEW_SPACE_ABOVE or len(known) < min(MIN_ANCHORS, len(frozen.pages))
     return Drift(
         verdict="train a new space" if lost else lesser,
@@ -89,7 +89,7 @@ def measure_drift(
         changed=pa.table(changed | {"shift": shift[flagged], "p_value": p_value[flagged]}),
         tested=len(testable),
         changed_share=float(changed_share),
-        new_share=float(new_share),
+        new_share=float(new.sum()),
         coverage_then=last.coverage,
         coverage_now=float(visits[known].sum() / total),
     )

@@ -54,10 +54,10 @@ def drift(
     reading = history.trained.reading.updated({**options, "dwell_column": ""})
     start, end = reading.instant(since), reading.instant(until)
     log = read_log(source, reading, start, end)
-    effective_at = history.standing()[-1].run.window.until
     end = end or log.end
     # The events that the space has already learned from would only dilute a change.
-    start = start or (effective_at if end - effective_at > rules.SLACK else log.first)
+    learned = [run.window.until for run, _ in history.standing()]
+    start = start or max((each for each in learned if end - each > rules.SLACK), default=log.first)
     window = log.span(start, end).window
     counts = history.read("placements", history.versions, ["page", "events", "clients"])
     profiles = history.read("profiles", history.versions, ["page", "profile"])

@@ -106,9 +106,9 @@ def _task(table: pa.Table, name: str, kind: str) -> Task:
     most = {"binary": 2, "multiclass": MOST_CLASSES, "regression": 0 if numbers is None else np.inf}
     if not 2 <= len(classes) <= most[kind]:
         some = ", ".join(f'"{value}"' for value in classes[:: -(-len(classes) // 4) or 1])
-        raise InputError(
-            f"{where} has {len(classes):,} distinct values ({some}), which is no {kind} task."
-        )
+        limit = f" (at most {MOST_CLASSES} classes)" if kind == "multiclass" else ""
+        found = f"{len(classes):,} distinct values ({some})"
+        raise InputError(f"{where} has {found}, which is no {kind} task{limit}.")
     ranked = np.sort(np.bincount(codes))
     if (len(values) if kind == "regression" else ranked[-2]) < LEAST_EXAMPLES:
         raise InputError(f"{where} has under {LEAST_EXAMPLES} examples, or of its second class.")

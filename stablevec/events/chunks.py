@@ -12,7 +12,7 @@ from stablevec.errors import InputError
 from stablevec.events.columns import Selection
 
 ROW, PART = "stablevec row", "stablevec part"
-FEW_ROWS = 1 << 13  # a chunk with fewer costs more time than its rows do
+FEW_ROWS, FEW_BYTES = 1 << 13, 1 << 18  # a chunk with fewer costs more time than its rows do
 MOST_PARTS = 64
 
 
@@ -57,7 +57,7 @@ def small_runs(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
         apart = {"text"} & {*chunk.selection.roles} or {"client", "session"} & {
             *chunk.selection.formulas
         }
-        small = chunk.rows < FEW_ROWS and not apart
+        small = chunk.rows < FEW_ROWS and chunk.size < FEW_BYTES and not apart
         if run and (not small or chunk.selection != run[0].selection):
             yield run
             run = []

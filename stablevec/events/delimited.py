@@ -14,7 +14,7 @@ from stablevec.compute import parallel
 from stablevec.errors import InputError
 from stablevec.events.columns import Columns, fold
 from stablevec.events.files import open_text
-from stablevec.events.text import MOST_TEXT, Locate, Part, blocks_of, line_start, mended
+from stablevec.events.text import MOST_TEXT, Locate, Mender, Part, blocks_of, line_start, strings_of
 from stablevec.places import Place
 
 TITLE_LINES = 50
@@ -50,7 +50,8 @@ def read_csv(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
         lines = list(islice(text, TITLE_LINES))
     if not any(line.strip() for line in lines):
         raise InputError(f"{path} is empty.")
-    lines[0] = lines[0].removeprefix("\ufeff")
+    if wanted.encoding != "utf-8":  # not every codec drops it
+        lines[0] = lines[0].removeprefix("\ufeff")
     passed, separator, names = _header(lines, wanted)
     selection = locate(names)
     needed = [name for name in selection.needed if name in names]
@@ -69,23 +70,23 @@ def read_csv(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
             start = line_start(content, quote)
         return start
 
-    def parse(block: memoryview) -> pa.Table:
-        if (
-            quote := _open_quote(content := cast(bytes, block.obj), len(block), separator)
-        ) is not None:
+    def parse(block: memoryview) -> tuple[int, dict[str, pa.Array]]:
+        content = cast(bytes, block.obj)
+        if (quote := _open_quote(content, len(block), separator)) is not None:
             raise _unclosed(path, content[quote + 1 :])
         rows = _parse(block, separator, names)
         _check_quotes(path, rows, separator, numeric, "text" in selection.roles)
         values = {name: rows[name] for name in needed}
         if padded:
             values = {name: pc.utf8_trim_whitespace(column) for name, column in values.items()}
-        return mended(path, selection, values)
+        return len(rows), values
 
     blocks = blocks_of(path, wanted.encoding, len("".join(lines[:passed]).encode()), row_start)
+    mend = Mender(path)
     try:
-        for rows in parallel.stream(parse, filter(len, blocks), ahead=1):
-            yield selection, rows
-            passed += len(rows)
+        for count, values in parallel.stream(parse, filter(len, blocks), ahead=1):
+            yield mend(selection, values)
+            passed += count
     except _RaggedError as error:
         (row,) = error.args
         raise InputError(
@@ -115,6 +116,7 @@ def _parse(block: memoryview, separator: str, names: list[str]) -> pa.Table:
         return "error"
 
     ragged: list[pyarrow.csv.InvalidRow] = []
+    strings_of(block)  # first, since Arrow cannot pass `note` a row that is not UTF-8
     try:
         return pyarrow.csv.read_csv(
             pa.BufferReader(block),
@@ -124,7 +126,9 @@ def _parse(block: memoryview, separator: str, names: list[str]) -> pa.Table:
             pyarrow.csv.ParseOptions(
                 delimiter=separator, newlines_in_values=True, invalid_row_handler=note
             ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), check_utf8=False
+            ),
         )
     except pa.ArrowInvalid:
         if ragged:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from stablevec.errors import InputError
 from stablevec.events.columns import Selection
-from stablevec.events.keys import encode_keys, restore_ids, with_nulls
+from stablevec.events.keys import encode_keys, restore_ids, saved_as_floats, with_nulls
 
 
 @cache
@@ -62,7 +62,7 @@ def _operand(column: pa.ChunkedArray, role: str, where: str) -> pa.ChunkedArray:
         names, codes = encode_keys(column.combine_chunks(), where)
         return names.take(pa.array(codes, mask=codes < 0))
     if textual and role in ("client", "session"):
-        return restore_ids(with_nulls(column), where)
+        return restore_ids(column := with_nulls(column), where, saved_as_floats(column))
     return (
         with_nulls(column, [""] if role in ("page", "text") else ["", "\\N", "NULL"])
         if textual

@@ -11,6 +11,7 @@ from stablevec import limits
 from stablevec.errors import InputError
 
 NULLS = ("", "\\N", "NULL", "null", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NaT", "None")
+WHOLE_FLOAT = r"^\d+\.0$"
 
 
 def filled(numbers: pa.Array, missing: int) -> np.ndarray:
@@ -38,16 +39,23 @@ def with_points(numbers: pa.Array) -> pa.Array:
     return pc.replace_substring_regex(numbers, r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2")
 
 
-def restore_ids(text: pa.Array, where: str) -> pa.Array:
-    """Once one whole number is missing, pandas saves all as floats. Excel rounds long ones."""
+def saved_as_floats(ids: pa.Array) -> bool:
+    """Once one whole number is missing, pandas saves all as floats."""
+    tried = (ids.drop_null()[:8], ids)  # a few are enough to rule it out
+    return all(pc.all(pc.match_substring_regex(each, WHOLE_FLOAT)).as_py() for each in tried)
+
+
+def restore_ids(text: pa.Array, where: str, floats: bool) -> pa.Array:
+    """7.0 as 7, if they are `floats`. Long ones that Excel has rounded are refused."""
     if any(b"+" in bytes(part.buffers()[2] or b"") for part in getattr(text, "chunks", [text])):
         for rounded in text.filter(pc.match_substring_regex(text, r"^\d(\.\d+)?[eE]\+\d+$"))[:1]:
             raise InputError(
                 f"{where} holds floats such as {rounded}, which have lost digits. Save ids as text."
             )
-    tried = (text.drop_null()[:8], text)  # a few are enough to rule it out
-    floats = all(pc.all(pc.match_substring_regex(each, r"^\d+\.0$")).as_py() for each in tried)
-    return pc.utf8_slice_codeunits(text, 0, -2) if floats else text
+    if not floats:
+        return text
+    whole = pc.match_substring_regex(text, WHOLE_FLOAT)
+    return pc.if_else(whole, pc.utf8_slice_codeunits(text, 0, -2), text)
 
 
 def check_length(names: pa.StringArray, where: str) -> None:

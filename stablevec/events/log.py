@@ -122,4 +122,7 @@ def empty_window(since: datetime | None, until: datetime | None, edges: list[int
     bounds = {"from": since, "until": until}
     window = " ".join(f"{word} {clock.show(bound)}" for word, bound in bounds.items() if bound)
     first, last = (clock.show(clock.from_micros(time)) for time in (min(edges), max(edges)))
-    return InputError(f"The window {window} is empty: the events run from {first} to {last}.")
+    return InputError(
+        f"The window {window} is empty: the events run from {first} to {last}. "
+        "Move it with --as-of, or --since and --until."
+    )

@@ -7,19 +7,18 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stablevec.events.chunks import Chunk
+from stablevec.events.chunks import FEW_BYTES, Chunk
 from stablevec.events.text import Locate
 from stablevec.places import Place
 
 FEWEST_ROWS, MOST_ROWS = 1 << 17, 1 << 21  # that are read at once
-SMALL_FILE = 1 << 18  # bytes; such a file is fetched whole, once
 MOST_DOCUMENTS = 1 << 14  # one is a hundred events or so
 
 
 def read_parquet(path: Place, locate: Locate, share: tuple[int, int]) -> Iterator[Chunk]:
     """`share` is (k, n), for the k-th of n even parts of the file."""
     with path.open() as source:
-        small = (size := source.size()) < SMALL_FILE
+        small = (size := source.size()) < FEW_BYTES  # and so fetched whole, once
         opened = pq.ParquetFile(source.read_buffer() if small else source, pre_buffer=False)
         metadata = opened.metadata
     stored = metadata.schema.to_arrow_schema().names

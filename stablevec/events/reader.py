@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -48,11 +47,18 @@ def read_log(
         reading, sizes, pieces, summaries = read(reading)
     except AmbiguousDateError:
         # A date such as 03/04/2024 is read in the one order that fits every date of the input.
-        fits = []
+        fits, misfits = [], []
         for order in DATE_ORDERS:
-            with suppress(DateOrderError):
+            try:
                 fits.append(read(reading.updated({"date_order": order})))
-        if len(fits) != 1:
+            except DateOrderError as error:
+                misfits.append(str(error))
+        if not fits:
+            causes = " ".join(misfits[:2])
+            raise InputError(
+                f"No one order fits all the dates. {causes} Write all in one."
+            ) from None
+        if fits[1:]:
             raise
         ((reading, sizes, pieces, summaries),) = fits
 

@@ -1,13 +1,14 @@
 """What the readers of text files share."""
 
 import codecs
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 
 from stablevec.events.columns import ROLES, Selection
 from stablevec.events.files import open_bytes
-from stablevec.events.keys import restore_ids, with_nulls
+from stablevec.events.keys import restore_ids, saved_as_floats, with_nulls
 from stablevec.places import Place
 
 LEAST_TEXT, MOST_TEXT = 1 << 22, 1 << 24  # bytes that are read at once
@@ -30,22 +31,43 @@ def blocks_of(
     """
     with pa.transcoding_input_stream(open_bytes(path), encoding, "utf-8") as stream:
         rest, passed = (stream.read(3).removeprefix(codecs.BOM_UTF8) + stream.read(skip))[skip:], 0
-        while (
-            len(fresh := stream.read_buffer(size := min(max(passed // 32, LEAST_TEXT), MOST_TEXT)))
-            == size
-        ):
-            content = b"".join([rest, fresh])
-            end = row_start(content, len(content))
-            yield memoryview(content)[:end]
+        while True:
+            size = max(min(passed // 32, MOST_TEXT), LEAST_TEXT, len(rest))
+            content = b"".join([rest, stream.read_buffer(size), more := stream.read(1)])
+            if not more:
+                yield memoryview(content)
+                return
+            yield memoryview(content)[: (end := row_start(content, len(content)))]
             rest, passed = content[end:], passed + size
-        yield memoryview(b"".join([rest, fresh]))
 
 
-def mended(path: Place, selection: Selection, values: dict[str, pa.Array]) -> pa.Table:
-    """Undo what exports do to ids and times. Page names are kept exactly."""
-    for role, name in selection.columns.items():
-        if role in (*ROLES, "text") and name in values and name != selection.columns.get("page"):
-            values[name] = with_nulls(values[name])
-            if role in ("client", "session", "order"):
-                values[name] = restore_ids(values[name], f'{path}, column "{name}",')
-    return pa.table(values)
+def strings_of(block: memoryview, cuts: Sequence[int] | np.ndarray = ()) -> pa.StringArray:
+    """The block's parts, without a copy. Raises if they are not UTF-8."""
+    offsets = np.concatenate([[0], cuts, [len(block)]]).astype(np.int32)
+    strings = pa.StringArray.from_buffers(len(cuts) + 1, *map(pa.py_buffer, (offsets, block)))
+    strings.validate(full=True)
+    return strings
+
+
+class Mender:
+    """Undoes what exports do to ids and times, in one file's blocks. Page names are kept."""
+
+    def __init__(self, path: Place) -> None:
+        self._path = path
+        self._floats: dict[str, bool] = {}  # by column: its first ids decide for all the others
+
+    def __call__(self, selection: Selection, values: dict[str, pa.Array]) -> Part:
+        for role, name in selection.columns.items():
+            if (
+                role not in (*ROLES, "text")
+                or name not in values
+                or name == selection.columns.get("page")
+            ):
+                continue
+            values[name] = text = with_nulls(values[name])
+            if role in ("client", "session", "order") and text.null_count < len(text):
+                if name not in self._floats:
+                    self._floats[name] = saved_as_floats(text)
+                where = f'{self._path}, column "{name}",'
+                values[name] = restore_ids(text, where, self._floats[name])
+        return selection, pa.table(values)

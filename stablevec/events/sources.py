@@ -46,7 +46,11 @@ def open_source(events: Any, wanted: Columns) -> tuple[dict[str, int], Iterator[
         return sizes, (chunk for path in files for chunk in chunks_of(path, wanted))
     with blamed_on(IN_MEMORY):
         table, selection = _table(events, wanted)
-    return {IN_MEMORY: table.nbytes}, _loaded(IN_MEMORY, iter([(selection, table)]))
+    step = max(
+        -(-len(table) // 4), parquet.FEWEST_ROWS
+    )  # so that a small one too fills the threads
+    parts = ((selection, table.slice(start, step)) for start in range(0, len(table), step))
+    return {IN_MEMORY: table.nbytes}, _loaded(IN_MEMORY, parts)
 
 
 def rows_at_once(selection: Selection) -> int:

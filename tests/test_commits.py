@@ -5,10 +5,13 @@ import itertools
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import duckdb
+import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from logs import contents, day, holders
@@ -17,6 +20,8 @@ from writes import WRITES, at_each_step, prepare
 from stablevec import InputError, Store, StoreError, clock
 from stablevec.places.local import LocalPlace
 from stablevec.storage.log import Log
+from stablevec.storage.parquet import write_table
+from stablevec.storage.schemas import to_lists
 
 VIEWS = ("versions", "pages", "placements", "snapshots", "client_embeddings", "inputs")
 
@@ -178,3 +183,14 @@ def test_a_replay_sees_an_erasure_between_its_dates(space, store, events, monkey
     space.pool(events, every="5d", start=day(35), as_of=day(50))
     assert not holders(store.path, "c7")
     assert store.audit().ok and not store.audit().notes
+
+
+@pytest.mark.parametrize("rows", [10, 100_000], ids=["at the end", "on the helper thread"])
+def test_a_write_that_fails_is_not_lost(monkeypatch, tmp_path, rows):
+    def write(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(LocalPlace, "create", lambda _: nullcontext(SimpleNamespace(write=write)))
+    table = pa.table({"embedding": to_lists(np.ones((rows, 40)))})
+    with pytest.raises(OSError, match="No space left"):
+        write_table(LocalPlace(str(tmp_path / "a")), table.schema, [table])

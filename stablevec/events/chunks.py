@@ -54,11 +54,10 @@ def small_runs(chunks: Iterable[Chunk]) -> Iterator[list[Chunk]]:
     run: list[Chunk] = []
     for chunk in chunks:
         # Documents are numbered within their file, and computed ids are mended file by file.
-        apart = {"text"} & {*chunk.selection.roles} or {"client", "session"} & {
-            *chunk.selection.formulas
-        }
+        selection = chunk.selection
+        apart = "text" in selection.roles or {"client", "session"} & {*selection.formulas}
         small = chunk.rows < FEW_ROWS and chunk.size < FEW_BYTES and not apart
-        if run and (not small or chunk.selection != run[0].selection):
+        if run and (not small or selection != run[0].selection):
             yield run
             run = []
         run.append(chunk)

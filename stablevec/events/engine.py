@@ -49,10 +49,9 @@ class Engine:
                     return [read(bundle(run))]
             return [*map(read, run)]
 
+        results = chain.from_iterable(parallel.stream(together, small_runs(chunks)))
         with progress("Reading events", sum(sizes.values())) as advance:
-            for piece, summary in chain.from_iterable(
-                parallel.stream(together, small_runs(chunks))
-            ):
+            for piece, summary in results:
                 held += summary.events
                 if not spill and self.shards(held)[0] > 1:
                     spill = Spill()

@@ -38,9 +38,8 @@ def open_bytes(path: Place) -> pa.NativeFile:
 
 
 def open_text(path: Place, encoding: str, newline: str | None = None) -> io.TextIOWrapper:
-    return io.TextIOWrapper(
-        open_bytes(path), "utf-8-sig" if encoding == "utf-8" else encoding, newline=newline
-    )
+    codec = "utf-8-sig" if encoding == "utf-8" else encoding
+    return io.TextIOWrapper(open_bytes(path), codec, newline=newline)
 
 
 def find_files(patterns: Iterable[str | os.PathLike[str]]) -> dict[Place, int]:
@@ -50,13 +49,10 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> dict[Place, int]:
         raise InputError("No event files were given.")
     found.sort(key=lambda item: item[0].path.split("/"))
     alike = Counter(status.identity for _, status in found)  # resolving every path would be slow
-    distinct = {
-        os.path.realpath(file.path) if alike[status.identity] > 1 else file.path: (
-            file,
-            status.size,
-        )
-        for file, status in found
-    }
+    distinct = {}
+    for file, status in found:
+        name = os.path.realpath(file.path) if alike[status.identity] > 1 else file.path
+        distinct[name] = file, status.size
     return dict(distinct.values())
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple, cast
 
 import duckdb
@@ -57,9 +58,7 @@ def read_json(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
     """A block's columns are the keys met so far, at any depth. The first blocks count as one."""
     keys, known, mend = set[str](), dict[str, Any](), Mender(path)
     blocks = _whole_arrays(filter(len, blocks_of(path, wanted.encoding)))
-    parsed = (
-        each for each in parallel.stream(partial(_parse, path), blocks, ahead=1) if each.lines
-    )
+    parsed = filter(attrgetter("lines"), parallel.stream(partial(_parse, path), blocks, ahead=1))
     try:
         count = MOST_TEXT // LEAST_TEXT
         while group := [*islice(parsed, count)]:

@@ -38,9 +38,8 @@ def read_parquet(path: Place, locate: Locate, share: tuple[int, int]) -> Iterato
             return file.read_row_groups(groups, names)
 
     def chunk(load: Callable[[], pa.Table], rows: int, extent: Callable | None = None) -> Chunk:
-        return Chunk(
-            str(path), selection, load, rows, size * rows // metadata.num_rows, first, extent
-        )
+        own_size = size * rows // metadata.num_rows
+        return Chunk(str(path), selection, load, rows, own_size, first, extent)
 
     for groups, first, count in _spans(metadata, min(FEWEST_ROWS, most // 2)):
         if first * share[1] // metadata.num_rows != share[0]:

@@ -58,11 +58,8 @@ class Mender:
 
     def __call__(self, selection: Selection, values: dict[str, pa.Array]) -> Part:
         for role, name in selection.columns.items():
-            if (
-                role not in (*ROLES, "text")
-                or name not in values
-                or name == selection.columns.get("page")
-            ):
+            is_page = name == selection.columns.get("page")
+            if is_page or role not in (*ROLES, "text") or name not in values:
                 continue
             values[name] = text = with_nulls(values[name])
             if role in ("client", "session", "order") and text.null_count < len(text):

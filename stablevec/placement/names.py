@@ -38,18 +38,16 @@ class _Spellings(NamedTuple):
         tiles = (pairs[:-2] * np.uint32(0x9E3779B1) ^ pairs[2:]) * np.uint32(0xC2B2AE35)
         marks, inside = np.zeros((len(names), 256), bool), np.flatnonzero(owners[:-1] == owners[1:])
         marks[owners[inside], pairs[inside] >> 24] = True
-        return cls(
-            lengths,
-            owners,
-            np.packbits(marks, axis=1).view(np.uint64),
-            (tiles >> 32 - bits).astype(np.int32),
-        )
+        marks = np.packbits(marks, axis=1).view(np.uint64)
+        return cls(lengths, owners, marks, (tiles >> 32 - bits).astype(np.int32))
 
 
 def find_candidates(
     new: Sequence[str], existing: Sequence[str], max_distance: float
 ) -> list[Candidates]:
     """For each new name, those whose edit distance over the longer length is below the limit."""
+    if not new:
+        return []
     bits, names = min(len(existing).bit_length() + 4, 24), np.array(existing, object)
     old, asked = _Spellings.of(existing, bits), _Spellings.of(new, bits)
     offsets, places = group_rows(old.tiles, 1 << bits)
@@ -57,7 +55,7 @@ def find_candidates(
     everyone = np.arange(len(existing), dtype=np.int32)
 
     def suspects(at: int) -> np.ndarray:
-        """An edit spoils one tile at most, so of one tile more than edits, a near name has one."""
+        """An edit spoils at most one tile, so a name k edits away has one of any k + 1."""
         length = asked.lengths[at]
         edits = int(max_distance * length / max(1 - max_distance, 1e-9) + 1e-9)
         tiles = asked.tiles[ends[at] - length + length % TILE : ends[at] : TILE]
@@ -68,9 +66,8 @@ def find_candidates(
 
     def find(at: int) -> Candidates:
         length, mark = asked.lengths[at], asked.marks[at]
-        rows = np.unique(
-            _possible(suspects(at), length, mark, old.lengths, old.marks, max_distance)
-        )
+        rows = _possible(suspects(at), length, mark, old.lengths, old.marks, max_distance)
+        rows = np.unique(rows)
         longer = np.maximum(old.lengths[rows], length)
         most = int(max_distance * longer.max(initial=0))
         edits = cdist([new[at]], names[rows], scorer=Levenshtein.distance, score_cutoff=most)[0]

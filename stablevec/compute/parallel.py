@@ -53,7 +53,7 @@ def together(*jobs: Callable[[], Any], work: int = BLOCK_WORK) -> list[Any]:
 
 
 def blocks(work: Callable[[int, int], Result], offsets: np.ndarray) -> Iterator[Result]:
-    """Map `work(start, stop)` over even blocks of rows. Row i costs `offsets[i + 1] - offsets[i]`."""
+    """Map `work(start, stop)` over even blocks of rows, whose costs add up as `offsets` do."""
     count = 2 * -(-offsets[-1] // (2 * BLOCK_WORK)) if offsets[-1] > BLOCK_WORK // 2 else 1
     cuts = np.searchsorted(offsets, np.arange(1, count) * (offsets[-1] // count))
     edges = sorted({0, *cuts.tolist(), len(offsets) - 1})

@@ -31,8 +31,9 @@ def mirror(task: Task) -> np.ndarray:
     # An anchor's frozen vector is the answer, so no evidence about it may come from that.
     linear = Ridge.fit(fresh[task.anchors], frozen)
     guess = linear(fresh[rows], without_own=examples)
-    located = linear(fresh)  # a neighbour that is new itself stands at its guess
-    located[task.anchors] = frozen
+    located = np.empty((len(fresh), frozen.shape[1]), np.float32)
+    new = np.delete(np.arange(len(fresh)), task.anchors)  # as a neighbour, each stands at its guess
+    located[task.anchors], located[new] = frozen, linear(fresh[new])
     both = np.hstack([located, fresh])
 
     def consult(weights: csr_array, prior: float) -> list[np.ndarray]:
@@ -70,11 +71,13 @@ def _blend(parts: list[np.ndarray], size: np.ndarray, wanted: np.ndarray) -> np.
     size = (size - size[known].mean()) / max(size[known].std(), 0.5)
     size = size.clip(size[known].min(), size[known].max())
     parts = [part - part[known].mean(0) for part in parts]
-    columns = [(part[known] * by).ravel() for part in parts for by in (1, size[known])]
+    some = slice(None, None, wanted.shape[1] // 100 + 1)  # of a long vector's coordinates
+    columns = [(part[known, some] * by).ravel() for part in parts for by in (1, size[known])]
     design = np.stack(columns, dtype=np.float64).T
     gram = design.T @ design
     gram += np.diag(np.diag(gram) * (1e-4 + 1 / len(wanted) ** 1.5) + 1e-6 * gram.diagonal().max())
-    weights = np.linalg.lstsq(gram, design.T @ wanted.ravel())[0].astype(np.float32).reshape(-1, 2)
+    weights = np.linalg.lstsq(gram, design.T @ wanted[:, some].ravel())[0]
+    weights = weights.astype(np.float32).reshape(-1, 2)
     terms = (
         part * (flat + slope * size) for part, (flat, slope) in zip(parts, weights, strict=True)
     )

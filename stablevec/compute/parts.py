@@ -70,7 +70,7 @@ class LocalParts(Parts[Item]):
         for item in parallel.stream(call, self._loaders, ahead=1):
             yield item
             if self._spilled:
-                _give_back()
+                give_back()
 
     def map(self, work: Callable[[Item], Other]) -> "LocalParts[Other]":
         return LocalParts([partial(_apply, work, load) for load in self._loaders], self._spilled)
@@ -93,7 +93,7 @@ class LocalParts(Parts[Item]):
             return [*map(spill.put_row, split(map(call, loaders[start : start + step])))]
 
         rows = [*chain.from_iterable(parallel.stream(cut, range(0, len(loaders), step)))]
-        _give_back()
+        give_back()
         numbers = LocalParts([partial(_itself, group) for group in range(groups)])
         return numbers.map(lambda group: join([row(group) for row in rows]))
 
@@ -106,7 +106,7 @@ class LocalParts(Parts[Item]):
         return take(chain.from_iterable(map(expand, self)))
 
 
-def _give_back() -> None:
+def give_back() -> None:
     """Allocators keep freed memory for each thread, which would count against the limit."""
     for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
         pool.release_unused()

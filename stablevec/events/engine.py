@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from stablevec.compute import parallel
-from stablevec.compute.parts import LocalParts, Parts
+from stablevec.compute.parts import LocalParts, Parts, give_back
 from stablevec.compute.spill import Spill
 from stablevec.errors import InputError
 from stablevec.events.chunks import Chunk, bundle, small_runs
@@ -59,6 +59,8 @@ class Engine:
                 pieces.append(spill.put(piece) if spill else piece)
                 summaries.append(summary)
                 advance(summary.size)
+        if held > 8 * LEAST_SHARD:  # for fewer, it would cost more than it frees
+            give_back()
         return sizes, LocalParts(pieces) if spill else LocalParts.of(*pieces), summaries
 
     def shards(self, events: int) -> tuple[int, int]:

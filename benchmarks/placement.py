@@ -17,7 +17,7 @@ from peer import Vectors
 
 from stablevec import Space, Store
 from stablevec.compute.neighbours import cosine
-from stablevec.lineage import PageRun
+from stablevec.results import PageRun
 
 SEEDS = range(3)
 MIRRORS = ("ridge", "svd", "dense", "resnet", "attention", "gru")

@@ -6,5 +6,5 @@ from stablevec.storage.layout import VIEWS, Layout
 
 
 def upgrade(layout: Layout) -> None:
-    views = resources.files("stablevec.audit").joinpath(VIEWS).read_bytes()
+    views = resources.files("stablevec.reports").joinpath(VIEWS).read_bytes()
     (layout.root / VIEWS).put(views, layout.scratch, replace=True)

@@ -4,7 +4,7 @@ from importlib import resources
 from pathlib import Path
 
 from stablevec.errors import InputError
-from stablevec.storage.log import Log
+from stablevec.storage.commits import CommitLog
 
 TEMPLATE = ("feature_store.yaml", "features.py")
 
@@ -19,7 +19,7 @@ def init_repo(folder: Path) -> None:
                 f"{path} exists and is not stablevec's. Name another folder, or add stablevec "
                 "to that repo as docs/feast.md shows."
             )
-    log = Log(folder / "store")
+    log = CommitLog(folder / "store")
     log.migrate()
     log.publish()
     for path, content in contents.items():

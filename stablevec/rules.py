@@ -10,8 +10,8 @@ from dateutil.relativedelta import relativedelta
 
 from stablevec import clock
 from stablevec.errors import InputError
-from stablevec.lineage import PageRun, Window
 from stablevec.options import ALL_DATES, Pooling, Reading
+from stablevec.results import PageRun, Window
 from stablevec.storage.history import History, space_names
 
 if TYPE_CHECKING:

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from stablevec import clock, lookups, rules
+from stablevec import clock, rules
 from stablevec.clock import When
 from stablevec.errors import InputError
 from stablevec.exchange.writing import write_vectors
-from stablevec.lineage import Explanation, PageRun
+from stablevec.reports import lookups
+from stablevec.results import Explanation, PageRun
+from stablevec.storage.commits import CommitLog
 from stablevec.storage.history import History
 from stablevec.storage.layout import check_name
-from stablevec.storage.log import Log
-from stablevec.storage.schemas import to_matrix
+from stablevec.storage.schemas import from_lists
 
 if TYPE_CHECKING:
     from contextlib import AbstractContextManager
@@ -40,7 +41,7 @@ class Space:
 
     def __init__(self, store: PathLike, name: str) -> None:
         self.name = check_name(name, "space")
-        self._log = Log(store)
+        self._log = CommitLog(store)
 
     def __repr__(self) -> str:
         return f"<Space {self.name} in {self._log.layout.root}>"
@@ -178,17 +179,17 @@ class Space:
     def export(self, path: PathLike, version: int | None = None, *, replace: bool = False) -> None:
         """Write a version's pages as .parquet, or for word2vec as .txt, .vec or .bin."""
         pages = self.pages(version)
-        write_vectors(Path(path), pages, to_matrix(pages["embedding"], self.dim), replace)
+        write_vectors(Path(path), pages, from_lists(pages["embedding"], self.dim), replace)
 
     def report(self) -> str:
         """One self-contained HTML page about the space's versions and new pages."""
-        from stablevec.audit.report import render_report
+        from stablevec.reports.report import render_report
 
         return render_report(self._history())
 
     def plot(self, pages: Sequence[str], path: PathLike, top: int = 3) -> None:
         """Draw `pages` and the `top` nearest to each, as .png, .svg or .pdf."""
-        from stablevec.audit.plot import plot_pages
+        from stablevec.reports.plot import plot_pages
 
         history = self._history()
         names, vectors = history.vectors(history.versions)

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from stablevec import clock, rules
-from stablevec.audit.checks import Audit, audit
 from stablevec.clock import When
 from stablevec.errors import InputError
-from stablevec.lineage import Erasure
+from stablevec.reports.audit import Audit, audit
+from stablevec.results import Erasure
 from stablevec.space import Space
+from stablevec.storage.commits import CommitLog
 from stablevec.storage.drafts import Draft
 from stablevec.storage.history import History, space_names
-from stablevec.storage.log import Log
 
 if TYPE_CHECKING:
-    from stablevec.audit.sql import Parameters
+    from stablevec.reports.sql import Parameters
 
 
 class Store:
@@ -29,7 +29,7 @@ class Store:
     """
 
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self._log = Log(path or os.environ.get("STABLEVEC_STORE") or "store")
+        self._log = CommitLog(path or os.environ.get("STABLEVEC_STORE") or "store")
         root = self._log.layout.root
         self.path: Any = Path(root) if isinstance(root, os.PathLike) else str(root)
 
@@ -88,7 +88,7 @@ class Store:
         self, query: str, params: "Parameters" = None, *, known_at: When | None = None
     ) -> pa.Table:
         """Run one DuckDB SELECT over the views, as committed by `known_at` (default: now)."""
-        from stablevec.audit.sql import run_query
+        from stablevec.reports.sql import run_query
 
         moment = None if known_at is None else clock.instant(known_at)
         return run_query(self._log.layout, self._log.existing().read(), moment, query, params)

@@ -11,7 +11,7 @@ import pytest
 from logs import SMALL, app_log, day
 
 from stablevec import Space, Store
-from stablevec.storage.log import Log
+from stablevec.storage.commits import CommitLog
 
 STEPS = ("fsync", "link", "replace", "unlink")
 
@@ -40,7 +40,7 @@ def prepare(write, path, events):
         return shutil.copytree(Path(__file__).with_name("format1"), path)
     path.mkdir()
     if write == "train":  # "import" is the one that makes its store
-        Log(path).migrate()
+        CommitLog(path).migrate()
     elif write != "import":
         WRITES["train"](path, events)
     if write in ("revert", "forget", "prune"):

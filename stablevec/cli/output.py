@@ -13,7 +13,7 @@ from stablevec.cli.arguments import Format
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from stablevec.lineage import PageRun, Snapshot
+    from stablevec.results import PageRun, Snapshot
 
 TABLE_ROWS = 1000
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

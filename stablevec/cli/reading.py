@@ -29,7 +29,7 @@ def sql(
 
 def audit(store: StorePath = "store", form: Output = Format.table) -> None:
     """Check every file and guarantee. Exits 1 on a fault."""
-    from stablevec.audit.checks import CHECKS
+    from stablevec.reports.audit import CHECKS
 
     result = stablevec.Store(store).audit()
     rows = [(each.check, "FAILED", each.detail) for each in result.problems]

@@ -13,7 +13,7 @@ from stablevec.cli import output
 from stablevec.cli.arguments import Format, Output, SpaceName, StorePath
 
 if TYPE_CHECKING:
-    from stablevec.lineage import Erasure
+    from stablevec.results import Erasure
 
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before deleting.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would be deleted.")]

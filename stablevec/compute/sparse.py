@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 
-class Rows(NamedTuple):
+class RowBlock(NamedTuple):
     """Room for entries, of which the first `lengths.sum()` are used. The rest costs no memory."""
 
     lengths: np.ndarray
@@ -19,7 +19,7 @@ class Rows(NamedTuple):
         return cls(np.zeros(rows, np.int64), np.empty(room, np.int32), np.empty(room, kind))
 
 
-def stack(blocks: Iterable[Rows], width: int) -> csr_array:
+def stack(blocks: Iterable[RowBlock], width: int) -> csr_array:
     """The matrix grows in place, so it is never held twice."""
     lengths, entries = [np.zeros(1, np.int64)], list[np.ndarray]()
     for block in blocks:

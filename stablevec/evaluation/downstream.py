@@ -17,11 +17,11 @@ from threadpoolctl import threadpool_limits
 
 from stablevec import clock
 from stablevec.compute import parallel
+from stablevec.compute.arrays import positions
 from stablevec.errors import InputError
-from stablevec.evaluation.labels import EARLIER, LATER, Task
+from stablevec.evaluation.labels import EARLIER, LATER, Target
 from stablevec.events.batch import Batch
 from stablevec.events.hashing import hash_names
-from stablevec.events.keys import positions
 from stablevec.events.log import EventLog
 from stablevec.options import Pooling
 from stablevec.pooling.clients import Terms, Visits
@@ -56,7 +56,7 @@ class Evaluation:
     """A model is fitted in the first setting, and scored in each."""
 
     log: EventLog
-    tasks: list[Task]
+    targets: list[Target]
     settings: list[Setting]
     window: str
     estimator: str
@@ -66,21 +66,21 @@ class Evaluation:
         rows = []
         with (
             threadpool_limits(1),
-            progress("Evaluating", len(methods) * len(self.tasks)) as advance,
+            progress("Evaluating", len(methods) * len(self.targets)) as advance,
         ):
             for method in methods:
                 pooled = self._pool(method)
-                for task in self.tasks:
-                    rows += [{"method": method} | row for row in self._score(task, pooled)]
+                for target in self.targets:
+                    rows += [{"method": method} | row for row in self._score(target, pooled)]
                     advance(1)
-        order = [task.name for task in self.tasks]
+        order = [target.name for target in self.targets]
         return pa.Table.from_pylist(sorted(rows, key=lambda row: order.index(row["label"])))
 
     @cached_property
     def _events(self) -> Batch:
         """Those of the labelled clients: all, or a sample that no file order changes."""
         events = self.log.events
-        labelled = pa.concat_arrays([task.clients for task in self.tasks]).unique()
+        labelled = pa.concat_arrays([target.clients for target in self.targets]).unique()
         sample = labelled.take(np.argsort(hash_names(labelled))[:MOST_CLIENTS])
         return events.where((positions(events.clients, sample) >= 0)[events.client])
 
@@ -106,26 +106,26 @@ class Evaluation:
             )
         return pooled
 
-    def _score(self, task: Task, pooled: list[Pooled]) -> Iterator[dict[str, Any]]:
-        rows = [positions(task.clients, each.ids) for each in pooled]
+    def _score(self, target: Target, pooled: list[Pooled]) -> Iterator[dict[str, Any]]:
+        rows = [positions(target.clients, each.ids) for each in pooled]
         # Later settings are compared on the clients that all of them have.
-        later = (np.min(rows[1:], axis=0, initial=0) >= 0) & (task.use != EARLIER)
-        usable = [(rows[0] >= 0) & (task.use != LATER), *[later] * len(rows[1:])]
-        fold = _folds(task, usable[0])
+        later = (np.min(rows[1:], axis=0, initial=0) >= 0) & (target.use != EARLIER)
+        usable = [(rows[0] >= 0) & (target.use != LATER), *[later] * len(rows[1:])]
+        fold = _folds(target, usable[0])
         if min(np.bincount(fold[each], minlength=FOLDS).min() for each in usable) < 2:
             raise InputError(
-                f'Too few clients with a label "{task.name}" have a vector. Check that the ids '
+                f'Too few clients with a label "{target.name}" have a vector. Check that the ids '
                 "in the labels are those of the events."
             )
 
         def score(number: int) -> list[float]:
             known = usable[0] & (fold != number)
             model = _fit(
-                task, self.estimator, pooled[0].vectors[rows[0][known]], task.values[known]
+                target, self.estimator, pooled[0].vectors[rows[0][known]], target.values[known]
             )
             tests = [each & (fold == number) for each in usable]
             return [
-                _measure(task.kind, model, each.vectors[row[test]], task.values[test])
+                _measure(target.kind, model, each.vectors[row[test]], target.values[test])
                 for each, row, test in zip(pooled, rows, tests, strict=True)
             ]
 
@@ -136,9 +136,9 @@ class Evaluation:
             measured = scores[~np.isnan(scores[:, at]), at]
             yield {
                 "dim": each.vectors.shape[1],
-                "label": task.name,
+                "label": target.name,
                 "space": setting.space,
-                "metric": METRICS[task.kind],
+                "metric": METRICS[target.kind],
                 "score": measured.mean() if len(measured) else None,
                 "spread": measured.std(ddof=1) if len(measured) > 1 else None,
                 "clients": int(usable[at].sum()),
@@ -157,18 +157,18 @@ def recipe_of(method: str, window: str) -> Pooling:
     )
 
 
-def _folds(task: Task, fitted: np.ndarray) -> np.ndarray:
+def _folds(target: Target, fitted: np.ndarray) -> np.ndarray:
     """A fold for each row: the same for all of a client's, and each class dealt out evenly."""
-    _, first, client = np.unique(hash_names(task.clients), return_index=True, return_inverse=True)
+    _, first, client = np.unique(hash_names(target.clients), return_index=True, return_inverse=True)
     fold = np.empty(len(first), np.int64)
-    fold[np.lexsort((task.values[first], fitted[first]))] = np.arange(len(first)) % FOLDS
+    fold[np.lexsort((target.values[first], fitted[first]))] = np.arange(len(first)) % FOLDS
     return fold[client]
 
 
-def _fit(task: Task, estimator: str, vectors: np.ndarray, values: np.ndarray) -> Any:
+def _fit(target: Target, estimator: str, vectors: np.ndarray, values: np.ndarray) -> Any:
     if len(np.unique(values)) < 2:
-        raise InputError(f'Nearly all clients with a vector have the same "{task.name}".')
-    regression = task.kind == "regression"
+        raise InputError(f'Nearly all clients with a vector have the same "{target.name}".')
+    regression = target.kind == "regression"
     if estimator == "boosting":
         trees = (
             ensemble.HistGradientBoostingRegressor
@@ -181,7 +181,7 @@ def _fit(task: Task, estimator: str, vectors: np.ndarray, values: np.ndarray) ->
             )
     # The penalty grows with the dimension, so that long vectors do not simply overfit.
     strength = vectors.shape[1] / 4
-    balance = "balanced" if task.kind == "multiclass" else None
+    balance = "balanced" if target.kind == "multiclass" else None
     classifier = linear_model.LogisticRegression(C=1 / strength, max_iter=200, class_weight=balance)
     line = linear_model.RidgeCV(np.logspace(0, 4, 5)) if regression else classifier
     return make_pipeline(StandardScaler(), line).fit(vectors, values)

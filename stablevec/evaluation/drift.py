@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 from scipy.special import fdtrc
 
+from stablevec.compute.arrays import positions
 from stablevec.events.batch import Batch
 from stablevec.events.hashing import hash_names
-from stablevec.events.keys import positions
 from stablevec.events.sessions import Sessions, make_sessions
-from stablevec.lineage import MirrorScore, PageRun, Window
+from stablevec.placement.company import company
 from stablevec.placement.decisions import Frozen
 from stablevec.placement.mirror import MIN_ANCHORS
-from stablevec.placement.profiles import company
 from stablevec.progress import progress
-from stablevec.storage.schemas import to_matrix
+from stablevec.results import MirrorScore, PageRun, Window
+from stablevec.storage.schemas import from_lists
 from stablevec.training.pairs import count_pairs
 
 GROUPS = 16  # of clients; how their answers differ is the sampling noise
@@ -74,7 +74,7 @@ def measure_drift(
         ratios = [
             n / before[name].to_numpy() for name, n in zip(("events", "clients"), now, strict=True)
         ]
-        profiles = to_matrix(before["profile"], vectors.shape[1])
+        profiles = from_lists(before["profile"], vectors.shape[1])
         shift, p_value = _test(sums, weights, profiles, np.maximum(*ratios))
     flagged = np.flatnonzero((shift > LEAST_SHIFT) & (p_value * len(testable) < FALSE_ALARMS))
     flagged = flagged[np.argsort(-shift[flagged], kind="stable")]

@@ -93,7 +93,7 @@ def downstream(
 ) -> pa.Table:
     """`labels` and `dates` are for when the model is frozen, if it is, and when it is scored."""
     from stablevec.evaluation.downstream import ESTIMATORS, METHODS, Evaluation, Setting, recipe_of
-    from stablevec.evaluation.labels import read_tasks
+    from stablevec.evaluation.labels import read_targets
 
     refuse_unknown(dict.fromkeys(options.keys() - {"window", "allow_partial"}), Reading)
     if estimator not in ESTIMATORS:
@@ -112,7 +112,7 @@ def downstream(
     training = history.trained.training
     since, retraining = fitted_at - clock.span(recipe.window), as_of - rules.refresh_length(history)
     log = read_log(source, reading, min(since, retraining) if frozen_at else since, as_of)
-    tasks = read_tasks(labels[1], reading, chosen, log.events.clients, labels[0])
+    targets = read_targets(labels[1], reading, chosen, log.events.clients, labels[0])
     for moment in () if options.get("allow_partial") else {fitted_at, as_of}:
         span = log.span(moment - clock.span(recipe.window), moment)
         rules.check_whole(history, span.window, span.extent, "--window")
@@ -129,4 +129,6 @@ def downstream(
             fresh = Model(census, training).vectors[0]
         settings += [setting("stale", as_of, frozen_at), setting("refreshed", as_of, as_of)]
         settings += [Setting("retrained", as_of, census.pages[: census.size], fresh, census.size)]
-    return Evaluation(log, tasks, settings, recipe.window, estimator, training.seed).table(methods)
+    return Evaluation(log, targets, settings, recipe.window, estimator, training.seed).table(
+        methods
+    )

@@ -1,4 +1,4 @@
-"""A table of labels by client, as prediction tasks."""
+"""A table of labels by client, as prediction targets."""
 
 import logging
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from stablevec.errors import InputError
 from stablevec.events.chunks import blamed_on
 from stablevec.events.columns import Columns, fold
-from stablevec.events.keys import NULLS, encode_keys, with_points
 from stablevec.events.sources import open_source
 from stablevec.options import Reading
+from stablevec.tables.keys import NULLS, encode_keys, with_points
 
 KINDS = ("binary", "multiclass", "regression")
 MOST_CLASSES = 50
@@ -25,7 +25,7 @@ CLIENT, USE = " client", " use"  # no label's name starts with a space
 
 
 @dataclass(frozen=True)
-class Task:
+class Target:
     name: str
     kind: str
     clients: pa.StringArray
@@ -33,9 +33,9 @@ class Task:
     use: np.ndarray  # whether a row is for the EARLIER time, the LATER one or BOTH
 
 
-def read_tasks(
+def read_targets(
     source: Any, reading: Reading, chosen: Sequence[str], clients: pa.Array, earlier: Any = None
-) -> list[Task]:
+) -> list[Target]:
     """A task for each `chosen` NAME or NAME:KIND; by default, for each column that can be one.
 
     The `earlier` labels, if any, are those that a frozen model is fitted on.
@@ -47,22 +47,22 @@ def read_tasks(
     if not len(table):
         raise InputError("No labelled client has events. Check that the ids are the events' own.")
     columns = {fold(name): name for name in table.column_names if name not in (CLIENT, USE)}
-    tasks = []
+    targets = []
     for name, _, kind in (each.partition(":") for each in chosen):
         if fold(name) not in columns or kind not in ("", *KINDS):
             raise InputError(
                 f"--label takes a column (found: {', '.join(columns.values())}), then optionally "
                 f"a colon and one of {', '.join(KINDS)}."
             )
-        tasks.append(_task(table, columns[fold(name)], kind))
+        targets.append(_target(table, columns[fold(name)], kind))
     for name in () if chosen else columns.values():
         try:
-            tasks.append(_task(table, name, ""))
+            targets.append(_target(table, name, ""))
         except InputError as error:
             logging.getLogger(__name__).warning("Skipped: %s", error)
-    if not tasks:
-        raise InputError("No column of the labels can be a task. Name one with --label.")
-    return tasks
+    if not targets:
+        raise InputError("No column of the labels can be a target. Name one with --label.")
+    return targets
 
 
 def _read(source: Any, reading: Reading, use: int) -> list[pa.Table]:
@@ -88,7 +88,7 @@ def _read(source: Any, reading: Reading, use: int) -> list[pa.Table]:
     return parts
 
 
-def _task(table: pa.Table, name: str, kind: str) -> Task:
+def _target(table: pa.Table, name: str, kind: str) -> Target:
     where = f'The label "{name}"'
     unknown = pc.is_in(table[name].fill_null(""), pa.array(NULLS))
     table = table.filter(pc.invert(unknown))
@@ -112,4 +112,4 @@ def _task(table: pa.Table, name: str, kind: str) -> Task:
     ranked = np.sort(np.bincount(codes))
     if (len(values) if kind == "regression" else ranked[-2]) < LEAST_EXAMPLES:
         raise InputError(f"{where} has under {LEAST_EXAMPLES} examples, or of its second class.")
-    return Task(name, kind, clients, values if kind == "regression" else codes, use)
+    return Target(name, kind, clients, values if kind == "regression" else codes, use)

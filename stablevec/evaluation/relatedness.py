@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
+from stablevec.compute.arrays import positions
 from stablevec.compute.neighbours import cosine, unit
 from stablevec.compute.ranks import spearman
 from stablevec.errors import InputError
 from stablevec.events.chunks import blamed_on
 from stablevec.events.columns import Columns
-from stablevec.events.keys import positions
 from stablevec.events.sources import open_source
 from stablevec.options import Reading
 

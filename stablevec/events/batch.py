@@ -9,13 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec.compute import parallel
+from stablevec.compute.arrays import filled
 from stablevec.compute.jit import read_only
 from stablevec.events.chunks import Chunk, blamed_on
 from stablevec.events.documents import split_words
 from stablevec.events.hashing import hash_names
-from stablevec.events.keys import encode_keys, filled, with_points
 from stablevec.events.times import parse_times
 from stablevec.options import Reading
+from stablevec.tables.keys import encode_keys, with_points
 
 # The columns that may be absent, and what stands in where only some sources have one.
 ABSENT: dict[str, np.ndarray] = {

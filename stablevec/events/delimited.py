@@ -15,7 +15,7 @@ from stablevec.errors import InputError
 from stablevec.events.columns import Columns, fold
 from stablevec.events.files import open_text
 from stablevec.events.text import MOST_TEXT, Locate, Mender, Part, blocks_of, line_start, strings_of
-from stablevec.places import Place
+from stablevec.filesystem import Location
 
 TITLE_LINES = 50
 ODD_QUOTES = rb'"(?<!"")(?:"")*(?!")'
@@ -25,7 +25,7 @@ class _RaggedError(Exception):
     """Holds a row, numbered within its block, that has more or fewer fields than the header."""
 
 
-def read_lines(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
+def read_lines(path: Location, wanted: Columns, locate: Locate) -> Iterator[Part]:
     """A document a line, unless the first is a header with the column that was asked for."""
     dated = {role: names for role, names in wanted.required.items() if role == "time"}
     with open_text(path, wanted.encoding) as text:
@@ -45,7 +45,7 @@ def read_lines(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
             lines = text.readlines(MOST_TEXT)
 
 
-def read_csv(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
+def read_csv(path: Location, wanted: Columns, locate: Locate) -> Iterator[Part]:
     with open_text(path, wanted.encoding, newline="") as text:
         lines = list(islice(text, TITLE_LINES))
     if not any(line.strip() for line in lines):
@@ -164,7 +164,7 @@ def _header(lines: list[str], wanted: Columns) -> tuple[int, str, list[str]]:
 
 
 def _check_quotes(
-    path: Place, rows: pa.Table, separator: str, numeric: int | None, prose: bool
+    path: Location, rows: pa.Table, separator: str, numeric: int | None, prose: bool
 ) -> None:
     """After a stray quote, the parser takes the following rows for part of one value."""
     if prose and (numeric is None or rows.num_columns < 4):
@@ -181,6 +181,6 @@ def _check_quotes(
                 raise _unclosed(path, value.as_py().encode())
 
 
-def _unclosed(path: Place, value: bytes) -> InputError:
+def _unclosed(path: Location, value: bytes) -> InputError:
     start = "".join(value[:60].decode(errors="ignore").splitlines()[:1])
     return InputError(f"{path} has a quote that is not closed, before: {start}")

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stablevec.events.keys import filled
+from stablevec.compute.arrays import filled
 from stablevec.options import Cleaning
 
 LONGEST_WORD = 64

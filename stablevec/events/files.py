@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 
 from stablevec.errors import InputError
-from stablevec.places import Place, Status, locate
+from stablevec.filesystem import Location, Status, locate
 
 FORMATS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
@@ -24,25 +24,25 @@ def _ending(name: str) -> str:
     return os.path.splitext(name)[1].lower()  # noqa: PTH122 - pathlib is slow on thousands of files
 
 
-def plain_ending(path: Place) -> str:
+def plain_ending(path: Location) -> str:
     ending = _ending(path.name)
     return _ending(path.name[: -len(ending)]) if ending in COMPRESSIONS else ending
 
 
-def format_of(path: Place) -> str | None:
+def format_of(path: Location) -> str | None:
     return FORMATS.get(plain_ending(path))
 
 
-def open_bytes(path: Place) -> pa.NativeFile:
+def open_bytes(path: Location) -> pa.NativeFile:
     return pa.input_stream(path.open(), COMPRESSIONS.get(_ending(path.name)), 1 << 22)
 
 
-def open_text(path: Place, encoding: str, newline: str | None = None) -> io.TextIOWrapper:
+def open_text(path: Location, encoding: str, newline: str | None = None) -> io.TextIOWrapper:
     codec = "utf-8-sig" if encoding == "utf-8" else encoding
     return io.TextIOWrapper(open_bytes(path), codec, newline=newline)
 
 
-def find_files(patterns: Iterable[str | os.PathLike[str]]) -> dict[Place, int]:
+def find_files(patterns: Iterable[str | os.PathLike[str]]) -> dict[Location, int]:
     """The size of each file, in name order, and once however often it is named."""
     found = [item for pattern in patterns for item in _expand(pattern).items()]
     if not found:
@@ -56,11 +56,11 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> dict[Place, int]:
     return dict(distinct.values())
 
 
-def _expand(pattern: str | os.PathLike[str]) -> dict[Place, Status]:
+def _expand(pattern: str | os.PathLike[str]) -> dict[Location, Status]:
     literal = locate(pattern)
     if not pattern or not (matches := literal.matches()):
         raise InputError(f"No file matches {pattern}.")
-    files: dict[Place, Status] = {}
+    files: dict[Location, Status] = {}
     for match in matches:
         files |= {match: status} if (status := match.status()) else match.walk()
     # Writers keep unfinished work under names that start with . or _.

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from stablevec.errors import InputError
 from stablevec.events.columns import Selection
-from stablevec.events.keys import encode_keys, restore_ids, saved_as_floats, with_nulls
+from stablevec.tables.keys import encode_keys, restore_ids, saved_as_floats, with_nulls
 
 
 @cache

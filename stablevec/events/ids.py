@@ -10,9 +10,9 @@ from stablevec.errors import InputError
 from stablevec.events.chunks import blamed_on
 from stablevec.events.columns import Columns
 from stablevec.events.files import format_of, open_text, plain_ending
-from stablevec.events.keys import encode_keys
 from stablevec.events.sources import open_source
-from stablevec.places import locate
+from stablevec.filesystem import locate
+from stablevec.tables.keys import encode_keys
 
 
 def read_ids(clients: Any, file: str | os.PathLike[str] | None) -> pa.StringArray:

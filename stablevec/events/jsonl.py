@@ -21,7 +21,7 @@ from stablevec.errors import InputError
 from stablevec.events.columns import Columns
 from stablevec.events.formulas import sandbox
 from stablevec.events.text import LEAST_TEXT, MOST_TEXT, Locate, Mender, Part, blocks_of, strings_of
-from stablevec.places import Place
+from stablevec.filesystem import Location
 
 ARRAY = re.compile(rb"\s*\[")
 
@@ -54,7 +54,7 @@ class _Objects(NamedTuple):
         return _select(self.lines, "from_json(line -> $1, $2)", _pointer(key), types)
 
 
-def read_json(path: Place, wanted: Columns, locate: Locate) -> Iterator[Part]:
+def read_json(path: Location, wanted: Columns, locate: Locate) -> Iterator[Part]:
     """A block's columns are the keys met so far, at any depth. The first blocks count as one."""
     keys, known, mend = set[str](), dict[str, Any](), Mender(path)
     blocks = _whole_arrays(filter(len, blocks_of(path, wanted.encoding)))
@@ -83,7 +83,7 @@ def _whole_arrays(blocks: Iterator[memoryview]) -> Iterator[memoryview]:
         yield memoryview(b"".join([block, *blocks])) if ARRAY.match(block) else block
 
 
-def _parse(path: Place, block: memoryview) -> _Objects:
+def _parse(path: Location, block: memoryview) -> _Objects:
     if ARRAY.match(block):
         lines = _select(strings_of(block), "unnest(from_json(line, '[\"JSON\"]'))::varchar")
     else:

@@ -16,8 +16,8 @@ from stablevec.events.batch import Batch, merge
 from stablevec.events.engine import Engine
 from stablevec.events.pieces import Cells, Piece, Summary
 from stablevec.events.shards import Shards
-from stablevec.lineage import Tally, Window
 from stablevec.options import Reading
+from stablevec.results import Tally, Window
 
 LULL = 31 * clock.DAY  # the longest silence that is taken for a holiday, not for missing files
 

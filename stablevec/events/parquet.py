@@ -9,13 +9,13 @@ import pyarrow.parquet as pq
 
 from stablevec.events.chunks import FEW_BYTES, Chunk
 from stablevec.events.text import Locate
-from stablevec.places import Place
+from stablevec.filesystem import Location
 
 FEWEST_ROWS, MOST_ROWS = 1 << 17, 1 << 21  # that are read at once
 MOST_DOCUMENTS = 1 << 14  # one is a hundred events or so
 
 
-def read_parquet(path: Place, locate: Locate, share: tuple[int, int]) -> Iterator[Chunk]:
+def read_parquet(path: Location, locate: Locate, share: tuple[int, int]) -> Iterator[Chunk]:
     """`share` is (k, n), for the k-th of n even parts of the file."""
     with path.open() as source:
         small = (size := source.size()) < FEW_BYTES  # and so fetched whole, once

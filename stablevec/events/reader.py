@@ -17,8 +17,8 @@ from stablevec.events.log import EventLog, empty_window
 from stablevec.events.pieces import Cells, Cutter, Piece, Summary
 from stablevec.events.sources import rereadable
 from stablevec.events.times import DATE_ORDERS, AmbiguousDateError, DateOrderError
-from stablevec.lineage import Tally
 from stablevec.options import Reading
+from stablevec.results import Tally
 
 
 def read_log(

@@ -15,13 +15,13 @@ from stablevec.events import delimited, parquet, text
 from stablevec.events.chunks import Chunk, blamed_on
 from stablevec.events.columns import Columns, Selection
 from stablevec.events.files import find_files, format_of, plain_ending
-from stablevec.places import Place
+from stablevec.filesystem import Location
 
 IN_MEMORY = "The table"
 CHUNK_ROWS = 1 << 20
 
 
-def files_of(events: Any) -> dict[Place, int] | None:
+def files_of(events: Any) -> dict[Location, int] | None:
     """The size of each file that `events` names; None if it is a table."""
     if isinstance(events, str | os.PathLike):
         return find_files([events])
@@ -87,7 +87,7 @@ def _table(events: Any, wanted: Columns) -> tuple[pa.Table, Selection]:
     return table.select(selection.needed), selection
 
 
-def chunks_of(path: Place, wanted: Columns, share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
+def chunks_of(path: Location, wanted: Columns, share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
     """Of a Parquet file, only the k-th of n parts if `share` is (k, n)."""
     folders = _partitions(path)
 
@@ -122,7 +122,7 @@ def chunks_of(path: Place, wanted: Columns, share: tuple[int, int] = (0, 1)) -> 
         yield from _loaded(str(path), ((each, filled(each, rows.slice)) for each, rows in parts))
 
 
-def _partitions(path: Place) -> dict[str, str | None]:
+def _partitions(path: Location) -> dict[str, str | None]:
     """Hive and Spark keep a partition column in folder names, such as event=page_view."""
     folders = (unquote(part).partition("=") for part in path.path.split("/")[:-1] if "=" in part)
     null = "__HIVE_DEFAULT_PARTITION__"

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from stablevec.events.columns import ROLES, Selection
 from stablevec.events.files import open_bytes
-from stablevec.events.keys import restore_ids, saved_as_floats, with_nulls
-from stablevec.places import Place
+from stablevec.filesystem import Location
+from stablevec.tables.keys import restore_ids, saved_as_floats, with_nulls
 
 LEAST_TEXT, MOST_TEXT = 1 << 22, 1 << 24  # bytes that are read at once
 
@@ -23,7 +23,10 @@ def line_start(content: bytes, before: int) -> int:
 
 
 def blocks_of(
-    path: Place, encoding: str, skip: int = 0, row_start: Callable[[bytes, int], int] = line_start
+    path: Location,
+    encoding: str,
+    skip: int = 0,
+    row_start: Callable[[bytes, int], int] = line_start,
 ) -> Iterator[memoryview]:
     """The file's whole rows as UTF-8, after `skip` bytes. Each block can be parsed alone.
 
@@ -52,7 +55,7 @@ def strings_of(block: memoryview, cuts: Sequence[int] | np.ndarray = ()) -> pa.S
 class Mender:
     """Undoes what exports do to ids and times, in one file's blocks. Page names are kept."""
 
-    def __init__(self, path: Place) -> None:
+    def __init__(self, path: Location) -> None:
         self._path = path
         self._floats: dict[str, bool] = {}  # by column: its first ids decide for all the others
 

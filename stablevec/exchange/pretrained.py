@@ -11,7 +11,7 @@ from stablevec.errors import InputError, needs_extra
 from stablevec.events.chunks import blamed_on
 from stablevec.events.files import open_text
 from stablevec.exchange.reading import Outside, outside
-from stablevec.places import locate
+from stablevec.filesystem import locate
 from stablevec.progress import progress
 
 BATCH = 256

@@ -20,9 +20,9 @@ from stablevec.errors import InputError
 from stablevec.events.chunks import blamed_on
 from stablevec.events.columns import Columns
 from stablevec.events.files import format_of, open_bytes, open_text, plain_ending
-from stablevec.events.keys import check_length, encode_keys
 from stablevec.events.sources import open_source
-from stablevec.places import Place, locate
+from stablevec.filesystem import Location, locate
+from stablevec.tables.keys import check_length, encode_keys
 
 KEYS = ("page", "word", "key", "token", "item", "text", "id")
 VECTORS = ("embedding", "vector", "ada_embedding")
@@ -87,7 +87,7 @@ def _check(path: str, pages: pa.StringArray, vectors: np.ndarray) -> None:
         raise InputError(f'{path} has a value that is not finite, for "{pages[bad[0]]}".')
 
 
-def _parquet(path: Place) -> tuple[pa.StringArray, np.ndarray]:
+def _parquet(path: Location) -> tuple[pa.StringArray, np.ndarray]:
     with path.open() as source:
         file = pq.ParquetFile(source)
         limits.check_vocabulary(file.metadata.num_rows, 1, FEWER)
@@ -104,7 +104,7 @@ def _parquet(path: Place) -> tuple[pa.StringArray, np.ndarray]:
     return _from_lists(path, keys, lists)
 
 
-def _cells(path: Place, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
+def _cells(path: Location, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
     """CSV or JSON with each vector in one cell, as an embedding service's answers get saved."""
     for chunk in open_source(
         path.path, Columns({"key": KEYS, "vector": VECTORS}, encoding=encoding)
@@ -114,7 +114,9 @@ def _cells(path: Place, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndar
         yield _from_lists(path, column["key"], pc.ascii_split_whitespace(numbers))
 
 
-def _from_lists(path: Place, keys: pa.Array, lists: pa.Array) -> tuple[pa.StringArray, np.ndarray]:
+def _from_lists(
+    path: Location, keys: pa.Array, lists: pa.Array
+) -> tuple[pa.StringArray, np.ndarray]:
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     if (lengths != lengths[:1]).any():
         raise InputError(f"{path} has vectors of lengths {lengths.min()} and {lengths.max()}.")
@@ -124,7 +126,7 @@ def _from_lists(path: Place, keys: pa.Array, lists: pa.Array) -> tuple[pa.String
     return pages, values.reshape(len(keys), lengths.max(initial=0))
 
 
-def _binary(path: Place, encoding: str) -> tuple[pa.StringArray, np.ndarray]:
+def _binary(path: Location, encoding: str) -> tuple[pa.StringArray, np.ndarray]:
     """A line "count dim", then for each vector its key, a space and its floats."""
     with open_bytes(path) as file:
         content = file.read()
@@ -147,7 +149,7 @@ def _binary(path: Place, encoding: str) -> tuple[pa.StringArray, np.ndarray]:
     )
 
 
-def _text(path: Place, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
+def _text(path: Location, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
     """A key and its numbers on each line; word2vec puts "count dim" first, and GloVe does not.
 
     Lines are split from the right, so a key may have spaces.

@@ -19,8 +19,8 @@ from stablevec.feast import online
 from stablevec.feast.encoding import Encoded, encode
 from stablevec.feast.state import Block, files_in_effect, online_state
 from stablevec.feast.views import Served
-from stablevec.lineage import Erasure, Run
 from stablevec.progress import progress
+from stablevec.results import Erasure, Run
 
 
 class StablevecEngineConfig(LocalComputeEngineConfig):

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 
 from stablevec import clock
 from stablevec.compute import parallel
-from stablevec.events.keys import encode_keys
 from stablevec.feast.views import Served
 from stablevec.storage.schemas import SCHEMAS, to_lists
 from stablevec.storage.vectors import VectorFile
+from stablevec.tables.keys import encode_keys
 
 
 class _Search(NamedTuple):

@@ -38,8 +38,8 @@ def to_matrix(
     if (other := lengths[~missing & (lengths != dim)]).size:
         raise InputError(f"{chosen[0]} has vectors of length {other[0]}, not {dim}.")
     if len(missing) and not missing.any():
-        return schemas.to_matrix(column, dim), missing
+        return schemas.from_lists(column, dim), missing
     matrix = np.full((len(missing), dim), np.nan, np.float32)
     if not missing.all():
-        matrix[~missing] = schemas.to_matrix(column, dim)
+        matrix[~missing] = schemas.from_lists(column, dim)
     return matrix, missing

@@ -22,7 +22,7 @@ from stablevec.errors import InputError, StablevecError
 from stablevec.feast.encoding import Encoded, encode, entity_key, listed
 from stablevec.feast.state import null_blocks
 from stablevec.feast.views import POOLING, Served
-from stablevec.places import Place
+from stablevec.filesystem import Location
 
 BULK = {  # by exact class: a subclass may keep its rows in another way
     "feast.infra.online_stores.redis.RedisOnlineStore": "redis",
@@ -49,7 +49,7 @@ def write(
             store.online_write_batch(config, view, _messages(view, block), None)
 
 
-def client_views(repo: Path, root: Place) -> tuple[RepoConfig, list[FeatureView]]:
+def client_views(repo: Path, root: Location) -> tuple[RepoConfig, list[FeatureView]]:
     """A Feast repo's online views of the snapshots of the store at `root`."""
     if not (repo / "feature_store.yaml").is_file():
         raise InputError(f"--repo {repo} is no Feast repo: it has no feature_store.yaml.")
@@ -61,7 +61,9 @@ def client_views(repo: Path, root: Place) -> tuple[RepoConfig, list[FeatureView]
     return feast.config, [view for view in mine if view.tags[POOLING] and view.online]
 
 
-def erase(config: RepoConfig, views: list[FeatureView], root: Place, ids: pa.StringArray) -> None:
+def erase(
+    config: RepoConfig, views: list[FeatureView], root: Location, ids: pa.StringArray
+) -> None:
     failure = f"The online store of {config.repo_path} was not erased from. Run this again."
     with one_at_a_time(root), _explained(failure):
         store, now = get_online_store_from_config(config.online_store), clock.now()
@@ -82,7 +84,7 @@ def _explained(failure: str) -> Iterator[None]:
 
 
 @contextmanager
-def one_at_a_time(store: Place) -> Iterator[None]:
+def one_at_a_time(store: Location) -> Iterator[None]:
     """Runs on one machine take turns, or an earlier state could overwrite a later one."""
     folder = Path(
         tempfile.gettempdir(), f"stablevec-{hashlib.sha256(store.path.encode()).hexdigest()}"

@@ -12,7 +12,7 @@ from feast.infra.online_stores.redis import RedisOnlineStore
 from google.protobuf.timestamp_pb2 import Timestamp
 from redis import Redis
 
-from stablevec.events.keys import without
+from stablevec.compute.arrays import without
 from stablevec.feast.encoding import Encoded, join, listed
 
 Argument: TypeAlias = bytes | pa.Array | pa.Scalar

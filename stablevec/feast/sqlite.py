@@ -12,7 +12,7 @@ from feast.infra.online_stores.helpers import compute_table_id
 from feast.infra.online_stores.sqlite import SqliteOnlineStore, _quote_id, adapt_datetime_epoch
 from feast.utils import to_naive_utc
 
-from stablevec.events.keys import without
+from stablevec.compute.arrays import without
 from stablevec.feast.encoding import Encoded
 
 KEYS_PER_STATEMENT = 64

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stablevec.events.keys import without
+from stablevec.compute.arrays import without
 from stablevec.feast.views import Served
 from stablevec.storage.schemas import ROW_GROUP
 from stablevec.storage.vectors import VectorFile

@@ -13,10 +13,10 @@ from feast.types import Array, Float32, Float64, Int64, String, from_value_type
 
 from stablevec import rules
 from stablevec.errors import InputError
-from stablevec.places import Place, locate
+from stablevec.filesystem import Location, locate
+from stablevec.storage.commits import CommitLog
 from stablevec.storage.history import History, space_names
 from stablevec.storage.layout import view_name
-from stablevec.storage.log import Log
 from stablevec.storage.vectors import VectorFile
 
 # Classes of our own would break feature servers without the plugin, so tags mark our views.
@@ -40,7 +40,7 @@ def definitions(
     """
     root = _locate(os.fspath(store), repo)
     location = os.fspath(store) if repo else str(root)
-    log = Log(root).existing()
+    log = CommitLog(root).existing()
     commits = log.read()
     client = client or Entity(name="client", join_keys=["client_id"], value_type=ValueType.STRING)
     page = page or Entity(name="page", join_keys=["page"], value_type=ValueType.STRING)
@@ -57,7 +57,7 @@ def definitions(
     return objects
 
 
-def _locate(store: str, repo: str | os.PathLike[str] | None) -> Place:
+def _locate(store: str, repo: str | os.PathLike[str] | None) -> Location:
     return locate(store if "://" in store else Path(repo or "", store))
 
 
@@ -112,13 +112,13 @@ class Served:
         return type(view) is FeatureView and STORE in view.tags
 
     @staticmethod
-    def root(view: FeatureView, config: RepoConfig) -> Place:
+    def root(view: FeatureView, config: RepoConfig) -> Location:
         return _locate(view.tags[STORE], config.repo_path)
 
     @classmethod
     def by(cls, view: FeatureView, config: RepoConfig, known_at: datetime | None = None) -> Self:
         tags = view.tags
-        log = Log(cls.root(view, config)).existing()
+        log = CommitLog(cls.root(view, config)).existing()
         rules.check_exists(log.history(tags[SPACE]))
         return cls(log.history(tags[SPACE], known_at), tags[POOLING])
 

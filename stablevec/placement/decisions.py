@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from stablevec.lineage import PageScores
+from stablevec.results import PageScores
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Decision:
 
 
 @dataclass(frozen=True)
-class Placement:
+class Decisions:
     placed: list[Decision]
     pending: list[Decision]
     scores: PageScores

@@ -10,11 +10,11 @@ from stablevec.compute import parallel
 from stablevec.compute.neighbours import cosine
 from stablevec.compute.ranks import spearman
 from stablevec.errors import InputError, needs_extra
-from stablevec.lineage import MirrorScore
 from stablevec.placement import ridge
 from stablevec.placement.linear import Ridge, procrustes
 from stablevec.placement.task import Task
 from stablevec.progress import progress
+from stablevec.results import MirrorScore
 
 MIN_ANCHORS = 10
 HELD_OUT = range(50, 1000)  # a fifth of the anchors is hidden; with few, several fifths in turn

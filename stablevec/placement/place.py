@@ -6,24 +6,24 @@ import numpy as np
 import pyarrow.compute as pc
 
 from stablevec import clock
+from stablevec.compute.arrays import positions
 from stablevec.compute.neighbours import nearest
 from stablevec.errors import InputError
-from stablevec.events.keys import positions
-from stablevec.lineage import MirrorScore, PageScores
 from stablevec.options import Placing
-from stablevec.placement.decisions import Decision, Frozen, Placement
+from stablevec.placement.decisions import Decision, Decisions, Frozen
 from stablevec.placement.matcher import match
 from stablevec.placement.mirror import MIN_ANCHORS, mirror_pages
 from stablevec.placement.names import find_candidates
 from stablevec.placement.task import LANDMARKS, Task
 from stablevec.progress import progress
+from stablevec.results import MirrorScore, PageScores
 from stablevec.training.census import Census
 from stablevec.training.model import Model
 
 NEIGHBOURS = 10
 
 
-def place_first(model: Model) -> Placement:
+def place_first(model: Model) -> Decisions:
     """Version 1: the vocabulary takes the model's own vectors."""
     census = model.census
     if model.given is None and census.size < 2:
@@ -38,7 +38,7 @@ def place_first(model: Model) -> Placement:
     return _sum_up(census, np.zeros(len(census.pages), bool), decisions, None)
 
 
-def place_new(model: Model, frozen: Frozen, placing: Placing) -> Placement:
+def place_new(model: Model, frozen: Frozen, placing: Placing) -> Decisions:
     """A refresh: each new page is matched by name, else mirrored, else left pending."""
     census = model.census
     known = pc.is_in(census.pages, frozen.pages).to_numpy(zero_copy_only=False)
@@ -106,7 +106,7 @@ def _linked(model: Model, new: np.ndarray) -> np.ndarray:
 
 def _sum_up(
     census: Census, known: np.ndarray, decisions: list[Decision], score: MirrorScore | None
-) -> Placement:
+) -> Decisions:
     placed = [decision for decision in decisions if decision.origin]
     pending = [decision for decision in decisions if not decision.origin]
     covered, total = census.events[known].sum(), census.events.sum()
@@ -120,4 +120,4 @@ def _sum_up(
         bots=census.bots,
         mirror=score,
     )
-    return Placement(placed, pending, scores)
+    return Decisions(placed, pending, scores)

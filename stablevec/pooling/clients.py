@@ -10,10 +10,10 @@ import pyarrow as pa
 
 from stablevec import clock
 from stablevec.compute import parallel
+from stablevec.compute.arrays import positions
 from stablevec.compute.jit import kernel
 from stablevec.compute.strings import sorted_order
 from stablevec.events.batch import Batch
-from stablevec.events.keys import positions
 from stablevec.events.sessions import group_rows, make_sessions, take
 from stablevec.options import Pooling
 from stablevec.pooling.dwell import time_spent

@@ -7,10 +7,10 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from stablevec.compute.arrays import without
 from stablevec.compute.parts import Parts
-from stablevec.events.keys import without
-from stablevec.lineage import Snapshot
 from stablevec.pooling.clients import Clients
+from stablevec.results import Snapshot
 from stablevec.storage.drafts import Write
 from stablevec.storage.history import Entry, History
 from stablevec.storage.manifest import DataFile

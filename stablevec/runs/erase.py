@@ -8,8 +8,8 @@ from itertools import chain
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stablevec.events.keys import without
-from stablevec.lineage import Erasure, Rewrite, Run, Snapshot
+from stablevec.compute.arrays import without
+from stablevec.results import Erasure, Rewrite, Run, Snapshot
 from stablevec.storage import forgotten, parquet
 from stablevec.storage.drafts import Draft
 from stablevec.storage.erasures import erased_files

@@ -11,13 +11,13 @@ from stablevec.clock import When
 from stablevec.events.engine import Engine
 from stablevec.events.reader import read_log
 from stablevec.exchange.reading import Outside
-from stablevec.lineage import PageRun
 from stablevec.options import Admission, Cleaning, Reading, Resources, Training, refuse_unknown
 from stablevec.placement.place import place_first
+from stablevec.results import PageRun
 from stablevec.runs.page_tables import page_tables
+from stablevec.storage.commits import CommitLog
 from stablevec.storage.drafts import Draft
 from stablevec.storage.history import History
-from stablevec.storage.log import Log
 from stablevec.storage.schemas import to_lists
 from stablevec.training import trainers
 from stablevec.training.census import take_census
@@ -25,7 +25,7 @@ from stablevec.training.model import Model, outside_model
 
 
 def train(
-    log: Log,
+    log: CommitLog,
     space: str,
     source: Any,
     since: When | None,
@@ -58,7 +58,7 @@ def train(
 
 
 def import_vectors(
-    log: Log,
+    log: CommitLog,
     space: str,
     read: Callable[[str], Outside],
     effective_at: When | None,

@@ -5,16 +5,16 @@ from dataclasses import fields
 import numpy as np
 import pyarrow as pa
 
-from stablevec.lineage import PageRun
-from stablevec.placement.decisions import Decision, Frozen, Placement
-from stablevec.placement.profiles import first_profiles
+from stablevec.placement.company import first_company
+from stablevec.placement.decisions import Decision, Decisions, Frozen
+from stablevec.results import PageRun
 from stablevec.storage.history import History
 from stablevec.storage.schemas import (
     SCHEMAS,
     checksums,
+    from_lists,
     times,
     to_lists,
-    to_matrix,
 )
 from stablevec.training.census import Census
 
@@ -25,7 +25,7 @@ def frozen_space(history: History) -> Frozen:
     placed = history.read("placements", history.versions[1:], ["page", "sources"]).to_pylist()
     return Frozen(
         *history.vectors(history.versions),
-        contexts=to_matrix(contexts, history.dim()) if len(contexts) else none,
+        contexts=from_lists(contexts, history.dim()) if len(contexts) else none,
         sources={row["page"]: row["sources"] for row in placed if row["sources"]},
     )
 
@@ -38,7 +38,7 @@ def decision_table(decisions: list[Decision], *tables: str) -> pa.Table:
 
 
 def page_tables(
-    run: PageRun, placement: Placement, census: Census, frozen: Frozen | None = None
+    run: PageRun, placement: Decisions, census: Census, frozen: Frozen | None = None
 ) -> dict[str, pa.Table]:
     tables = {}
     for name, decisions in {"placements": placement.placed, "pending": placement.pending}.items():
@@ -57,7 +57,7 @@ def page_tables(
         }
     )
     rows = np.array([decision.row for decision in placement.placed])
-    rows, profiles = first_profiles(census, rows, embeddings, frozen)
+    rows, profiles = first_company(census, rows, embeddings, frozen)
     if len(rows):
         profiled = {"page": census.pages.take(rows), "profile": to_lists(profiles)}
         tables["profiles"] = pa.table(profiled)

@@ -17,23 +17,23 @@ from stablevec.errors import InputError
 from stablevec.events.engine import Engine
 from stablevec.events.log import EventLog, Span
 from stablevec.events.reader import read_log
-from stablevec.lineage import PageRun, Snapshot
 from stablevec.options import ALL_DATES, Pooling, Reading, Resources, refuse_unknown
 from stablevec.pooling.clients import Clients, Terms, Visits
 from stablevec.pooling.methods import METHODS
 from stablevec.pooling.vlad import fit_centres
 from stablevec.progress import progress
+from stablevec.results import PageRun, Snapshot
 from stablevec.runs.client_tables import client_rows
 from stablevec.storage import forgotten
+from stablevec.storage.commits import CommitLog
 from stablevec.storage.drafts import Draft, Rows
 from stablevec.storage.history import Entry, History
 from stablevec.storage.layout import check_name
-from stablevec.storage.log import Log
-from stablevec.storage.schemas import to_lists, to_matrix
+from stablevec.storage.schemas import from_lists, to_lists
 
 
 def pool(
-    log: Log,
+    log: CommitLog,
     history: History,
     source: Any,
     dates: tuple[When | None, When | None, str | None],
@@ -97,7 +97,7 @@ def centres_of(history: History, name: str, recipe: Pooling) -> np.ndarray:
     if not recipe.centres:
         return np.empty((0, history.dim()), np.float32)
     if first := history.first_snapshot(name):
-        return to_matrix(history.read("centres", [first])["centre"], history.dim())
+        return from_lists(history.read("centres", [first])["centre"], history.dim())
     vectors = history.vectors(history.versions[:1])[1]
     return fit_centres(vectors, recipe.centres, history.trained.training.seed)
 

@@ -18,9 +18,9 @@ from stablevec.events.engine import Engine
 from stablevec.events.log import EventLog, Span
 from stablevec.events.reader import read_log
 from stablevec.exchange.reading import Outside, read_vectors
-from stablevec.lineage import PageRun
 from stablevec.options import Admission, Placing, Reading, Resources, refuse_unknown
 from stablevec.placement.place import place_new
+from stablevec.results import PageRun
 from stablevec.runs.page_tables import decision_table, frozen_space, page_tables
 from stablevec.storage.drafts import Draft
 from stablevec.storage.history import History

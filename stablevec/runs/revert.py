@@ -3,7 +3,7 @@
 import pyarrow as pa
 
 from stablevec.errors import InputError
-from stablevec.lineage import PageRun, PageScores, Window
+from stablevec.results import PageRun, PageScores, Window
 from stablevec.runs.client_tables import client_stamps, members
 from stablevec.storage.drafts import Draft
 from stablevec.storage.history import History

@@ -9,8 +9,8 @@ from typing import Generic, TypeAlias, TypeVar
 import pyarrow as pa
 
 from stablevec.compute import parallel
-from stablevec.lineage import Change, Erasure, PageRun, Run, Snapshot
-from stablevec.places import Place
+from stablevec.filesystem import Location
+from stablevec.results import Change, Erasure, PageRun, Run, Snapshot
 from stablevec.storage import parquet
 from stablevec.storage.layout import EMPTY, Layout, table_of
 from stablevec.storage.manifest import DataFile
@@ -52,7 +52,7 @@ class Draft(Generic[Kind]):
 
 
 def _write(
-    path: Place, schema: pa.Schema, stamps: dict[str, object], parts: Iterable[pa.Table]
+    path: Location, schema: pa.Schema, stamps: dict[str, object], parts: Iterable[pa.Table]
 ) -> DataFile:
     """A column that a part lacks is filled with its stamp, or else with nulls."""
 

@@ -3,8 +3,8 @@
 Manifests are never rewritten. An erasure's own manifest names the files that it supersedes.
 """
 
-from stablevec.lineage import Erasure, Snapshot
-from stablevec.places import Place
+from stablevec.filesystem import Location
+from stablevec.results import Erasure, Snapshot
 from stablevec.storage.layout import Layout
 from stablevec.storage.manifest import Commit
 
@@ -28,7 +28,7 @@ def apply_erasures(commits: list[Commit]) -> list[Commit]:
     return list(current.values())
 
 
-def erased_files(layout: Layout, commits: list[Commit]) -> set[Place]:
+def erased_files(layout: Layout, commits: list[Commit]) -> set[Location]:
     """The files that must no longer exist."""
     erasures = (commit.change for commit in commits if isinstance(commit.change, Erasure))
     return {layout.scratch / name for erasure in erasures for name in erasure.deleted}

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from stablevec import clock
-from stablevec.lineage import PageRun, Run, Snapshot
 from stablevec.options import Pooling
+from stablevec.results import PageRun, Run, Snapshot
 from stablevec.storage import parquet
 from stablevec.storage.layout import Layout
 from stablevec.storage.manifest import Commit
-from stablevec.storage.schemas import SCHEMAS, to_matrix
+from stablevec.storage.schemas import SCHEMAS, from_lists
 
 Kind = TypeVar("Kind", bound=Run)
 
@@ -146,7 +146,7 @@ class History:
         for entry in (standing := self.standing(versions)):
             if entry.commit.id not in self._added:
                 rows = self.read("pages", [entry], ["page", "embedding"])
-                added = rows["page"].combine_chunks(), to_matrix(rows["embedding"], self.dim())
+                added = rows["page"].combine_chunks(), from_lists(rows["embedding"], self.dim())
                 self._added[entry.commit.id] = added
         pages, vectors = zip(*(self._added[commit.id] for _, commit in standing), strict=True)
         return pa.concat_arrays(pages), np.concatenate(vectors)

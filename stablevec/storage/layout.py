@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 
 from stablevec.errors import InputError
-from stablevec.lineage import Run, Snapshot
-from stablevec.places import Place
+from stablevec.filesystem import Location
+from stablevec.results import Run, Snapshot
 from stablevec.storage.manifest import Commit
 
 EMPTY = "empty.parquet"
@@ -36,36 +36,36 @@ def table_of(key: str) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    root: Place
+    root: Location
 
     @property
-    def scratch(self) -> Place:
+    def scratch(self) -> Location:
         """Where unfinished files are written: no reader lists this folder."""
         return self.root / "data"
 
-    def manifest(self, number: int) -> Place:
+    def manifest(self, number: int) -> Location:
         return self.root / f"commits/{number:010}.json"
 
-    def data(self, commit_id: str, key: str) -> Place:
+    def data(self, commit_id: str, key: str) -> Location:
         return self.root / f"data/{commit_id}-{key}.parquet"
 
-    def file(self, commit: Commit, key: str) -> Place:
+    def file(self, commit: Commit, key: str) -> Location:
         """Where a commit's rows are now: an erasure moves those that it keeps."""
         return self.data(*commit.files[key].moved or (commit.id, key))
 
-    def folder(self, table: str, space: str = "", pooling: str = "") -> Place:
+    def folder(self, table: str, space: str = "", pooling: str = "") -> Location:
         """A folder for readers that take every file they find: Feast and plain DuckDB."""
         return self.root / "tables" / table / space / (pooling if table == "clients" else "")
 
-    def folder_of(self, key: str, run: Run) -> Place:
+    def folder_of(self, key: str, run: Run) -> Location:
         pooling = run.pooling if isinstance(run, Snapshot) else key.partition(".")[2]
         return self.folder(table_of(key), run.space, pooling)
 
-    def published(self, commit: Commit, key: str) -> Place:
+    def published(self, commit: Commit, key: str) -> Location:
         assert isinstance(commit.change, Run)
         return self.folder_of(key, commit.change) / f"{commit.id}.parquet"
 
-    def links(self, commit: Commit) -> list[tuple[Place, Place]]:
+    def links(self, commit: Commit) -> list[tuple[Location, Location]]:
         """Each file of a commit and its name under tables/, in the order they are published.
 
         The manifest is last: the SQL views show only commits whose manifest is there.

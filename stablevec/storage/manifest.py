@@ -8,9 +8,9 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from stablevec.errors import StoreError
-from stablevec.lineage import Change
+from stablevec.filesystem import Location
 from stablevec.options import Record
-from stablevec.places import Place
+from stablevec.results import Change
 
 FORMAT = 2
 _UNSIGNED = "0" * 64
@@ -40,7 +40,7 @@ class Commit(Record):
         return text.replace(_UNSIGNED.encode(), hashlib.sha256(text).hexdigest().encode(), 1)
 
 
-def read_manifest(path: Place) -> Commit:
+def read_manifest(path: Location) -> Commit:
     try:
         text = path.read()
     except FileNotFoundError:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stablevec.errors import StoreError
-from stablevec.places import Place
+from stablevec.filesystem import Location
 from stablevec.storage.manifest import DataFile
 from stablevec.storage.schemas import ROW_GROUP, VECTOR
 
@@ -48,7 +48,7 @@ class _Hashing:
             self._file.write(content)
 
 
-def write_table(path: Place, schema: pa.Schema, parts: Iterable[pa.Table]) -> DataFile:
+def write_table(path: Location, schema: pa.Schema, parts: Iterable[pa.Table]) -> DataFile:
     """Each part starts a new row group."""
     # Floats gain nothing from compression or dictionaries. Left plain, in one page per row
     # group, they can be mapped into memory as they lie: see `VectorFile`.
@@ -83,20 +83,20 @@ def whole_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
     yield from rest
 
 
-def verify(path: Place, file: DataFile) -> None:
+def verify(path: Location, file: DataFile) -> None:
     if not (status := path.status()):
         raise StoreError.damaged(path, "is missing")
     if status.size != file.bytes or path.sha256() != file.sha256:
         raise StoreError.damaged(path)
 
 
-def read_checked(path: Place, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
+def read_checked(path: Location, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
     verify(path, file)
     with path.open() as source:
         return pq.ParquetFile(source).read(columns).replace_schema_metadata()
 
 
-def read_groups(path: Place, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+def read_groups(path: Location, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
     with path.open() as source:
         file = pq.ParquetFile(source)
         for group in range(file.num_row_groups):

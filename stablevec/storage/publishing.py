@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from stablevec.lineage import Run
+from stablevec.results import Run
 from stablevec.storage.erasures import erased_files
 from stablevec.storage.layout import Layout
 from stablevec.storage.manifest import Commit

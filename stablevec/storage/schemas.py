@@ -80,7 +80,7 @@ def to_lists(matrix: np.ndarray, present: np.ndarray | None = None) -> pa.Chunke
     return pa.chunked_array(chunks, VECTOR)
 
 
-def to_matrix(column: pa.ChunkedArray, dim: int) -> np.ndarray:
+def from_lists(column: pa.ChunkedArray, dim: int) -> np.ndarray:
     """The rows of a list column that are not null, as (rows, dim)."""
     values = [chunk.flatten().to_numpy(zero_copy_only=False) for chunk in column.chunks]
     return np.concatenate([np.empty(0, np.float32), *values]).reshape(-1, dim)

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from stablevec.errors import StoreError
-from stablevec.lineage import PageRun, Snapshot
-from stablevec.places import Place
+from stablevec.filesystem import Location
+from stablevec.results import PageRun, Snapshot
 from stablevec.storage import parquet
 from stablevec.storage.history import Entry, History
 from stablevec.storage.manifest import DataFile
@@ -27,7 +27,7 @@ from stablevec.storage.schemas import ROW_GROUP, checksums
 class VectorFile:
     """One version's new pages, or one snapshot. Null rows come last, in groups of their own."""
 
-    path: Place
+    path: Location
     file: DataFile
     key: str
     live: int

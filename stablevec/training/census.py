@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 
 from stablevec import limits
 from stablevec.compute.parts import Parts
-from stablevec.compute.sparse import Rows, stack
+from stablevec.compute.sparse import RowBlock, stack
 from stablevec.events.batch import Batch
 from stablevec.events.sessions import Sessions, make_sessions
 from stablevec.events.shards import Shards
@@ -135,7 +135,7 @@ def _count(
 
     sums = sessions.regroup(blocks, _sum, len(cuts) - 1).one_by_one()
     return stack(
-        (Rows(np.diff(b.indptr), b.indices.astype(np.int32, copy=False), b.data) for b in sums),
+        (RowBlock(np.diff(b.indptr), b.indices.astype(np.int32, copy=False), b.data) for b in sums),
         size,
     )
 

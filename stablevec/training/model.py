@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from stablevec.events.keys import positions
+from stablevec.compute.arrays import positions
 from stablevec.options import Training
 from stablevec.training.census import Census
 from stablevec.training.trainers import Corpus, fit

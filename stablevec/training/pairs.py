@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 
 from stablevec.compute import parallel
 from stablevec.compute.jit import kernel
-from stablevec.compute.sparse import Rows, stack
+from stablevec.compute.sparse import RowBlock, stack
 from stablevec.events.sessions import Sessions, group_rows
 
 
@@ -25,8 +25,8 @@ def count_pairs(sessions: Sessions, vocabulary: np.ndarray, context: int) -> csr
     room = np.minimum(np.diff(offsets) * 2 * context, size)
     kind = count_type(np.diff(offsets).max(initial=0), context)
 
-    def count(start: int, stop: int) -> Rows:
-        rows = Rows.empty(stop - start, room[start:stop].sum(), kind)
+    def count(start: int, stop: int) -> RowBlock:
+        rows = RowBlock.empty(stop - start, room[start:stop].sum(), kind)
         _count_rows(tokens, offsets[start : stop + 1], positions, size, context, *rows)
         return rows
 

@@ -15,7 +15,7 @@ from stablevec.compute import parallel
 from stablevec.compute.jit import kernel
 from stablevec.compute.neighbours import unit
 from stablevec.compute.products import multiply
-from stablevec.compute.sparse import Rows, stack
+from stablevec.compute.sparse import RowBlock, stack
 from stablevec.compute.spectrum import eigenpairs
 from stablevec.events.sessions import group_rows
 from stablevec.options import Training
@@ -61,8 +61,8 @@ def _company(pairs: Association, group: np.ndarray, family: np.ndarray) -> csr_a
     ends = np.append(0, np.cumsum(np.diff(pairs.weights.indptr)[members]))[offsets]
     entries = (pairs.weights.indptr, pairs.weights.indices, pairs.weights.data, 1 / pairs.kept)
 
-    def block(start: int, stop: int) -> Rows:
-        rows = Rows.empty(stop - start, ends[stop] - ends[start], np.float32)
+    def block(start: int, stop: int) -> RowBlock:
+        rows = RowBlock.empty(stop - start, ends[stop] - ends[start], np.float32)
         _add_rows(offsets[start : stop + 1], members, *entries, group, family, *rows)
         return rows
 

@@ -12,15 +12,15 @@ import pyarrow.parquet as pq
 
 from stablevec import clock
 from stablevec.errors import StoreError
-from stablevec.lineage import PageRun, Snapshot
+from stablevec.filesystem import Location
 from stablevec.options import Pooling
-from stablevec.places import Place
 from stablevec.progress import progress
+from stablevec.results import PageRun, Snapshot
 from stablevec.storage import forgotten, parquet
+from stablevec.storage.commits import CommitLog
 from stablevec.storage.erasures import apply_erasures, erased_files
 from stablevec.storage.history import History, space_names
 from stablevec.storage.layout import EMPTY, Layout, table_of
-from stablevec.storage.log import Log
 from stablevec.storage.manifest import Commit, read_manifest
 from stablevec.storage.schemas import ROW_GROUP
 
@@ -55,7 +55,7 @@ class Audit:
         return not self.problems
 
 
-def audit(log: Log) -> Audit:
+def audit(log: CommitLog) -> Audit:
     layout, result = log.layout, Audit([], [], [])
     # Listed before the log is read, so that a writer's new files are not taken for strays.
     folders = (layout.scratch, layout.root / "tables")
@@ -116,7 +116,11 @@ def _check_files(layout: Layout, commit: Commit, erasing: bool, result: Audit) -
 
 
 def _check_strays(
-    layout: Layout, commits: list[Commit], listed: set[Place], lingering: set[Place], result: Audit
+    layout: Layout,
+    commits: list[Commit],
+    listed: set[Location],
+    lingering: set[Location],
+    result: Audit,
 ) -> None:
     expected = {path for commit in commits for link in layout.links(commit) for path in link}
     expected |= {layout.file(commit, key) for commit in commits for key in commit.files}
@@ -132,7 +136,7 @@ def _check_strays(
             result.problems.append(Finding("files", detail))
 
 
-def _load(path: Place, *columns: str) -> Iterator[pa.Table]:
+def _load(path: Location, *columns: str) -> Iterator[pa.Table]:
     """A file's row groups, even if its checksum is off. An unreadable one fails that check."""
     with suppress(OSError, ValueError, pa.ArrowException):
         for rows in parquet.read_groups(path, columns):
@@ -141,7 +145,7 @@ def _load(path: Place, *columns: str) -> Iterator[pa.Table]:
                 yield rows
 
 
-def _is_empty_table(path: Place) -> bool:
+def _is_empty_table(path: Location) -> bool:
     with suppress(OSError, pa.ArrowException), path.open() as source:
         return path.name == EMPTY and pq.read_metadata(source).num_rows == 0
     return False

@@ -14,7 +14,7 @@ from repos import CLIENTS, offline, online, open_repo, versions
 
 from stablevec import InputError, Store, StoreError, UnknownOutcomeError, clock
 from stablevec.feast import definitions
-from stablevec.places import locate, s3
+from stablevec.filesystem import locate, s3
 
 
 @pytest.fixture(params=["local", "s3"])

@@ -11,8 +11,8 @@ import duckdb
 import pyarrow as pa
 
 from stablevec.errors import InputError, StoreError
-from stablevec.lineage import Run
-from stablevec.places import Place
+from stablevec.filesystem import Location
+from stablevec.results import Run
 from stablevec.storage.layout import EMPTY, VIEWS, Layout, table_of
 from stablevec.storage.manifest import Commit
 from stablevec.storage.schemas import SCHEMAS
@@ -53,7 +53,7 @@ def run_query(
 
 def _stored_files(layout: Layout, commits: list[Commit]) -> str:
     """Takes the place of the macro in views.sql, which globs the published folders."""
-    files: dict[str, list[Place]] = {table: [layout.folder(table) / EMPTY] for table in SCHEMAS}
+    files: dict[str, list[Location]] = {table: [layout.folder(table) / EMPTY] for table in SCHEMAS}
     for commit in commits:
         files.setdefault("commits", []).append(layout.manifest(commit.number))
         for key in commit.files if isinstance(commit.change, Run) else ():
@@ -66,7 +66,7 @@ def _stored_files(layout: Layout, commits: list[Commit]) -> str:
     return "".join(variables) + macro
 
 
-def _literal(path: Place) -> str:
+def _literal(path: Location) -> str:
     return "'" + glob.escape(str(path)).replace("'", "''") + "'"
 
 

@@ -12,7 +12,7 @@ from logs import SMALL, app_log, contents, day, section, sections_log, shuffled,
 
 from stablevec import InputError, Store
 from stablevec.demo import bank
-from stablevec.evaluation.labels import read_tasks
+from stablevec.evaluation.labels import read_targets
 from stablevec.evaluation.thresholds import calibrate
 from stablevec.options import Reading
 from stablevec.placement.decisions import Frozen
@@ -148,12 +148,12 @@ def test_labels_take_their_kind_from_their_values(tmp_path, banking):
     )
     ids = pa.array(map(str, range(60)))
     found = [
-        (task.name, task.kind, len(task.values)) for task in read_tasks(file, Reading(), [], ids)
+        (task.name, task.kind, len(task.values)) for task in read_targets(file, Reading(), [], ids)
     ]
     expected = ["binary", "multiclass", "regression", "regression"]
     assert found == list(zip("abce", expected, [60, 60, 60, 30], strict=True))
     with pytest.raises(InputError, match="60 distinct values"):
-        read_tasks(file, Reading(), ["d"], ids)
+        read_targets(file, Reading(), ["d"], ids)
     with pytest.raises(InputError, match="Check that the ids"):
         banking[0].evaluate_downstream(banking[1], file, as_of=day(270))
 

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from stablevec import clock
 from stablevec.compute.neighbours import nearest
 from stablevec.errors import InputError
-from stablevec.lineage import Explanation, PageRun, Run, Snapshot
+from stablevec.results import Explanation, PageRun, Run, Snapshot
 from stablevec.storage.history import Entry, History
-from stablevec.storage.schemas import to_matrix
+from stablevec.storage.schemas import from_lists
 
 
 def up_to(history: History, version: int | None) -> list[Entry[PageRun]]:
@@ -50,7 +50,7 @@ def similar(history: History, page: str, top: int, version: int | None) -> pa.Ta
         raise InputError(f"--top must be 1 or more, not {top}.")
     known = pages(history, version)
     row = row_of(history, page, known["page"])
-    vectors = to_matrix(known["embedding"], history.dim())
+    vectors = from_lists(known["embedding"], history.dim())
     rows, cosines = nearest(vectors[[row]], vectors, top, own=np.array([row]))
     found = known.select(["page", "version", "origin"]).take(rows[0])
     return found.add_column(1, "similarity", pa.array(cosines[0].astype(float)))

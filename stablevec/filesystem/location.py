@@ -17,7 +17,7 @@ class Status(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Place(ABC):
+class Location(ABC):
     """A file or folder. Each write is durable once it returns, and failures are OSErrors."""
 
     path: str

@@ -9,7 +9,7 @@ from logs import day
 
 from stablevec import Store
 from stablevec.options import Pooling
-from stablevec.storage.log import Log
+from stablevec.storage.commits import CommitLog
 from stablevec.storage.schemas import to_lists
 
 
@@ -46,7 +46,7 @@ def test_a_stray_file_fails_only_where_it_would_be_read(grown, store):
 
 
 def test_a_manifest_signed_again_breaks_the_chain(grown, store):
-    log = Log(store.path)
+    log = CommitLog(store.path)
     forged = log.read()[2].model_copy(update={"libraries": {}, "checksum": "0" * 64})
     Path(log.layout.manifest(2)).write_bytes(forged.signed())
     assert "0000000003.json does not follow" in problems(store)[0][1]
@@ -104,12 +104,12 @@ def test_a_faulty_writer_is_caught_despite_good_checksums(
     space, store, events, monkeypatch, write, fault, check, detail
 ):
     space.pool(events, as_of=day(30))
-    attempt = Log._attempt
+    attempt = CommitLog._attempt
 
     def faulty(log, history, plan):
         return attempt(log, history, lambda history: fault(plan(history)))
 
-    monkeypatch.setattr(Log, "_attempt", faulty)
+    monkeypatch.setattr(CommitLog, "_attempt", faulty)
     getattr(space, write)(events, **{"until" if write == "refresh" else "as_of": day(60)})
     assert any(found == check and detail in text for found, text in problems(store))
     assert check not in store.audit().passed

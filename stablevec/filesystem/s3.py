@@ -16,7 +16,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError, 
 from obstore.store import S3Store
 
 from stablevec.errors import InputError, UnknownOutcomeError
-from stablevec.places.place import Place, Status
+from stablevec.filesystem.location import Location, Status
 
 LARGEST_COPY = 5 * 10**9  # bytes that S3 copies in one request
 RETRIES: Any = {"max_retries": 5, "retry_timeout": timedelta(minutes=3)}
@@ -33,7 +33,7 @@ def _bucket(name: str, settings: frozenset[tuple[str, str]]) -> S3Store:
     return S3Store(name, client_options=client_options(), retry_config=RETRIES)
 
 
-class S3Place(Place):
+class S3Location(Location):
     readers = 16
 
     @classmethod
@@ -47,7 +47,7 @@ class S3Place(Place):
         return self.path.removeprefix("s3://").partition("/")[2]
 
     def file_system(self) -> Any:
-        from stablevec.places.s3_files import S3Files
+        from stablevec.filesystem.s3_files import S3Files
 
         return S3Files()
 
@@ -145,7 +145,7 @@ class S3Place(Place):
             raise failure_at(self, error) from None
 
 
-def failure_at(place: Place, error: Exception) -> OSError:
+def failure_at(place: Location, error: Exception) -> OSError:
     """Only the error's code is passed on: a server's full answer repeats the access key."""
     text = str(error)
     code = re.search(r"<Code>(\w+)<|status code: (\d+ [\w ]+)", text[max(text.find("<Code>"), 0) :])
@@ -167,7 +167,7 @@ def _status(listed: Any) -> Status:
 
 
 class Reader(io.RawIOBase):
-    def __init__(self, place: S3Place, size: int, kind: type = memoryview) -> None:
+    def __init__(self, place: S3Location, size: int, kind: type = memoryview) -> None:
         self._place, self._size, self._kind, self._at = place, size, kind, 0
 
     def readable(self) -> bool:

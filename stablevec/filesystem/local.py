@@ -12,10 +12,10 @@ from typing import BinaryIO, Self
 import numpy as np
 import pyarrow as pa
 
-from stablevec.places.place import Place, Status
+from stablevec.filesystem.location import Location, Status
 
 
-class LocalPlace(Place):
+class DiskLocation(Location):
     def __fspath__(self) -> str:
         return self.path
 

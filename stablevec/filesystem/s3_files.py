@@ -8,7 +8,7 @@ from typing import Any
 from fsspec import AbstractFileSystem
 
 from stablevec import clock
-from stablevec.places.s3 import Reader, S3Place
+from stablevec.filesystem.s3 import Reader, S3Location
 
 ESCAPED = r"\[([\[*?])\]"
 
@@ -20,7 +20,7 @@ class S3Files(AbstractFileSystem):
 
     def __init__(self) -> None:
         super().__init__()
-        self._sizes: dict[S3Place, int] = {}
+        self._sizes: dict[S3Location, int] = {}
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         if (place := self._place(path)) not in self._sizes:
@@ -40,5 +40,5 @@ class S3Files(AbstractFileSystem):
     def _open(self, path: str, *_: Any, **__: Any) -> Reader:
         return Reader(self._place(path), self.info(path)["size"], bytes)
 
-    def _place(self, path: str) -> S3Place:
-        return S3Place.of(self._strip_protocol(path))
+    def _place(self, path: str) -> S3Location:
+        return S3Location.of(self._strip_protocol(path))

@@ -18,9 +18,9 @@ from threadpoolctl import threadpool_limits
 
 from stablevec import clock
 from stablevec.compute.neighbours import nearest, unit
-from stablevec.lineage import PageRun
+from stablevec.results import PageRun
 from stablevec.storage.history import History
-from stablevec.storage.schemas import to_matrix
+from stablevec.storage.schemas import from_lists
 
 COLOURS = {"first": "#b4b9c2", "mirrored": "#2563eb", "matched": "#ea7a17"}
 SVG_METADATA = ("Creator", "Date", "Format", "Type")
@@ -41,7 +41,7 @@ th { white-space: nowrap }
 def render_report(history: History) -> str:
     """Page names appear only as escaped text in tables, never inside a drawing."""
     pages = history.read("pages", history.versions, ["page", "embedding"])
-    vectors = to_matrix(pages["embedding"], history.dim())
+    vectors = from_lists(pages["embedding"], history.dim())
     placements = history.read("placements", history.versions)
     new = placements.slice(history.trained.scores.added)
     runs = [run for run, _ in history.entries(PageRun)]

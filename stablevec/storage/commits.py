@@ -13,8 +13,8 @@ from typing import Self
 
 from stablevec.compute import parallel
 from stablevec.errors import InputError, StoreError, UnknownOutcomeError
-from stablevec.lineage import Change, Erasure, Migration, Run, Snapshot
-from stablevec.places import Place, locate
+from stablevec.filesystem import Location, locate
+from stablevec.results import Change, Erasure, Migration, Run, Snapshot
 from stablevec.storage.drafts import Draft, Kind
 from stablevec.storage.erasures import apply_erasures
 from stablevec.storage.history import History, time_after
@@ -27,8 +27,8 @@ MANIFEST = re.compile(r"\d{10}\.json")
 Plan = Callable[[History], Draft[Kind]]
 
 
-class Log:
-    def __init__(self, root: str | os.PathLike[str] | Place) -> None:
+class CommitLog:
+    def __init__(self, root: str | os.PathLike[str] | Location) -> None:
         self.layout = Layout(locate(root))
 
     def numbers(self) -> dict[int, object]:
@@ -180,7 +180,7 @@ class Log:
 
 
 @lru_cache(maxsize=20_000)
-def _parsed(path: Place, identity: object) -> Commit:
+def _parsed(path: Location, identity: object) -> Commit:
     """Parsed once, since each commit and each Feast call reads the log."""
     return read_manifest(path)
 

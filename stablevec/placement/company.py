@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.sparse import csr_array
 
+from stablevec.compute.arrays import positions
 from stablevec.compute.neighbours import unit
 from stablevec.compute.products import multiply
-from stablevec.events.keys import positions
 from stablevec.placement.decisions import Frozen
 from stablevec.training.census import Census
 
@@ -26,7 +26,7 @@ def company(
     return sums[:, :-1], sums[:, -1]
 
 
-def first_profiles(
+def first_company(
     census: Census, rows: np.ndarray, embeddings: np.ndarray, frozen: Frozen | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Those of the just placed `rows` that have neighbours, and their profiles."""

@@ -204,7 +204,7 @@ def test_ids_come_as_a_list_or_a_table_and_nothing_else(grown, store):
 
 
 def test_migrate_changes_no_row(cli, tmp_path):
-    store = Store(shutil.copytree(Path(__file__).with_name("format1"), tmp_path / "store"))
+    store = Store(shutil.copytree(Path(__file__).parents[1] / "format1", tmp_path / "store"))
     views = ("versions", "pages", "placements", "snapshots", "client_embeddings", "inputs")
     before = [store.sql(f"from {view} order by all") for view in views]
     assert cli("migrate").out == "Applied 0002_withdrawals.\n"

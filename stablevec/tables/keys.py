@@ -8,23 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec import limits
+from stablevec.compute.arrays import filled
 from stablevec.errors import InputError
 
 NULLS = ("", "\\N", "NULL", "null", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NaT", "None")
 WHOLE_FLOAT = r"^\d+\.0$"
-
-
-def filled(numbers: pa.Array, missing: int) -> np.ndarray:
-    return (numbers.fill_null(missing) if numbers.null_count else numbers).to_numpy()
-
-
-def positions(keys: pa.Array, among: pa.Array) -> np.ndarray:
-    """Where each key stands in `among`, or -1."""
-    return filled(pc.index_in(keys, among), -1)
-
-
-def without(keys: pa.Array, others: pa.Array) -> pa.Array:
-    return keys.filter(pc.invert(pc.is_in(keys, others))) if len(keys) else keys
 
 
 def with_nulls(text: pa.Array, spellings: Sequence[str] = NULLS) -> pa.Array:

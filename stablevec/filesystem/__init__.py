@@ -4,20 +4,20 @@ import os
 from pathlib import Path
 
 from stablevec.errors import InputError, needs_extra
-from stablevec.places.local import LocalPlace
-from stablevec.places.place import Place, Status
+from stablevec.filesystem.local import DiskLocation
+from stablevec.filesystem.location import Location, Status
 
-__all__ = ["Place", "Status", "locate"]
+__all__ = ["Location", "Status", "locate"]
 
 
-def locate(path: str | os.PathLike[str] | Place) -> Place:
-    if isinstance(path, Place):
+def locate(path: str | os.PathLike[str] | Location) -> Location:
+    if isinstance(path, Location):
         return path
     scheme, separator, rest = os.fspath(path).partition("://")
     if not (separator and scheme.isalnum()):
-        return LocalPlace(str(Path(path).expanduser().absolute()))
+        return DiskLocation(str(Path(path).expanduser().absolute()))
     if scheme.lower() not in ("s3", "s3a"):
         raise InputError(f"{scheme}:// is not supported. Give a path, or s3://bucket/prefix.")
     with needs_extra("s3", "s3://"):
-        from stablevec.places.s3 import S3Place
-    return S3Place.of(rest)
+        from stablevec.filesystem.s3 import S3Location
+    return S3Location.of(rest)

@@ -18,8 +18,8 @@ from logs import contents, day, holders
 from writes import WRITES, at_each_step, prepare
 
 from stablevec import InputError, Store, StoreError, clock
-from stablevec.places.local import LocalPlace
-from stablevec.storage.log import Log
+from stablevec.filesystem.local import DiskLocation
+from stablevec.storage.commits import CommitLog
 from stablevec.storage.parquet import write_table
 from stablevec.storage.schemas import to_lists
 
@@ -28,7 +28,7 @@ VIEWS = ("versions", "pages", "placements", "snapshots", "client_embeddings", "i
 
 def changes(path):
     """How many commits there are, but for the migrations that make a store."""
-    commits = Log(path).read()
+    commits = CommitLog(path).read()
     return sum(c.change.kind != "migrate" or c.number > 1 for c in commits)
 
 
@@ -37,7 +37,7 @@ def counts(run):
 
 
 def seen_by_stablevec(path):
-    if not Log(path).numbers():
+    if not CommitLog(path).numbers():
         return (0,) * len(VIEWS)
     return tuple(column[0].as_py() for column in counts(Store(path).sql).columns)
 
@@ -60,7 +60,7 @@ def test_a_kill_at_any_step_leaves_whole_commits(write, store, events, tmp_path)
     path = prepare(write, store.path, events)
     killer = [
         sys.executable,
-        Path(__file__).with_name("writes.py"),
+        Path(__file__).parents[1] / "writes.py",
         write,
         path,
         tmp_path / "killed",
@@ -77,7 +77,7 @@ def test_a_kill_at_any_step_leaves_whole_commits(write, store, events, tmp_path)
         if not committed or write not in ("revert", "forget", "prune"):  # of several files each
             assert seen_by_duckdb(left) in (before, after if committed else before)
             assert seen_by_globs(left) in (rows_before, rows_after if committed else rows_before)
-        assert not Log(left).numbers() or Store(left).audit().ok
+        assert not CommitLog(left).numbers() or Store(left).audit().ok
         assert WRITES[write](left, events) == committed
         assert seen_by_duckdb(left) == after
         assert seen_by_globs(left) == rows_after and Store(left).audit().ok
@@ -101,7 +101,7 @@ def test_a_full_disk_at_any_step_loses_nothing(write, store, events, tmp_path):
             WRITES[write](copy, events)
             break
         committed = changes(copy) > length
-        if Log(copy).numbers():
+        if CommitLog(copy).numbers():
             audit = Store(copy).audit()
             assert audit.ok
             # A failed commit takes its files with it.
@@ -161,8 +161,8 @@ def test_a_forget_that_races_a_pooling_erases_from_it_too(grown, store, events, 
 
 
 def test_a_replay_lists_the_store_no_more_often_than_one_run(space, events, monkeypatch):
-    listed, walk = [], LocalPlace.walk
-    monkeypatch.setattr(LocalPlace, "walk", lambda place: listed.append(place) or walk(place))
+    listed, walk = [], DiskLocation.walk
+    monkeypatch.setattr(DiskLocation, "walk", lambda place: listed.append(place) or walk(place))
     space.pool(events, as_of=day(30))
     once = len(listed)
     assert len(space.pool(events, every="5d", start=day(35), as_of=day(80))) == 10
@@ -171,7 +171,7 @@ def test_a_replay_lists_the_store_no_more_often_than_one_run(space, events, monk
 
 def test_a_replay_sees_an_erasure_between_its_dates(space, store, events, monkeypatch):
     space.pool(events, as_of=day(30))
-    rivals, publish = [lambda: store.forget("c7")], Log.publish
+    rivals, publish = [lambda: store.forget("c7")], CommitLog.publish
 
     def interrupted(*given):
         commits = publish(*given)
@@ -179,7 +179,7 @@ def test_a_replay_sees_an_erasure_between_its_dates(space, store, events, monkey
             rivals.pop()()
         return commits
 
-    monkeypatch.setattr(Log, "publish", interrupted)
+    monkeypatch.setattr(CommitLog, "publish", interrupted)
     space.pool(events, every="5d", start=day(35), as_of=day(50))
     assert not holders(store.path, "c7")
     assert store.audit().ok and not store.audit().notes
@@ -190,7 +190,7 @@ def test_a_write_that_fails_is_not_lost(monkeypatch, tmp_path, rows):
     def write(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(LocalPlace, "create", lambda _: nullcontext(SimpleNamespace(write=write)))
+    monkeypatch.setattr(DiskLocation, "create", lambda _: nullcontext(SimpleNamespace(write=write)))
     table = pa.table({"embedding": to_lists(np.ones((rows, 40)))})
     with pytest.raises(OSError, match="No space left"):
-        write_table(LocalPlace(str(tmp_path / "a")), table.schema, [table])
+        write_table(DiskLocation(str(tmp_path / "a")), table.schema, [table])

@@ -1,1 +1,0 @@
-"""Looking into a store: SQL views, and checks of its guarantees."""

@@ -1,0 +1,20 @@
+"""Small steps between Arrow and numpy."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def filled(numbers: pa.Array, missing: int) -> np.ndarray:
+    """The numbers, with `missing` in place of each null."""
+    return (numbers.fill_null(missing) if numbers.null_count else numbers).to_numpy()
+
+
+def positions(keys: pa.Array, among: pa.Array) -> np.ndarray:
+    """Where each key stands in `among`, or -1."""
+    return filled(pc.index_in(keys, among), -1)
+
+
+def without(keys: pa.Array, others: pa.Array) -> pa.Array:
+    """The keys that are not among the `others`."""
+    return keys.filter(pc.invert(pc.is_in(keys, others))) if len(keys) else keys

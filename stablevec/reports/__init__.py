@@ -1,0 +1,1 @@
+"""Looking into a store: lookups, SQL views, the audit, the report and plots."""

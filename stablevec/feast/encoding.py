@@ -5,7 +5,6 @@ Every fixed part is cut from what those serializers return for a sample.
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +15,7 @@ from feast.infra.online_stores.helpers import extract_text_and_num
 from feast.protos.feast.types.EntityKey_pb2 import EntityKey
 from feast.protos.feast.types.Value_pb2 import FloatList, Value
 
-from stablevec.feast.state import Block
+from stablevec.feast.rows import OnlineRows
 
 FIELDS = {
     ValueType.STRING: "string_val",
@@ -27,7 +26,7 @@ FIELDS = {
 
 
 @dataclass(frozen=True)
-class Feature:
+class EncodedFeature:
     """One feature of each row. Values that all rows share are held once, as scalars."""
 
     value: pa.Array | pa.Scalar  # serialized Value messages
@@ -35,20 +34,22 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Encoded:
+class EncodedRows:
+    """`OnlineRows` in the form that online stores keep."""
+
     ids: pa.Array  # in the entity's type
     keys: pa.BinaryArray  # serialized entity keys, in byte order
-    features: dict[str, Feature]
+    features: dict[str, EncodedFeature]
     time: datetime
     written_at: datetime
     delete: bool
 
 
 _NO_TEXT = pa.scalar(None, pa.string())
-_NULL = Feature(pa.scalar(Value().SerializeToString()), _NO_TEXT)
+_NULL = EncodedFeature(pa.scalar(Value().SerializeToString()), _NO_TEXT)
 
 
-def encode(block: Block, view: FeatureView, config: RepoConfig) -> Encoded:
+def encode(block: OnlineRows, view: FeatureView, config: RepoConfig) -> EncodedRows:
     """Rows whose key the entity's type cannot hold, such as 007 for an integer, are left out."""
     rows, ids = _typed(block.keys, view.entity_columns[0].dtype.to_value_type())
     keys = _serialize_keys(ids, view, config)
@@ -63,7 +64,7 @@ def encode(block: Block, view: FeatureView, config: RepoConfig) -> Encoded:
             column = block.details[field.name].combine_chunks().take(rows)
             features[field.name] = _scalars(column, FIELDS[field.dtype.to_value_type()])
     stamps = block.time, block.written_at, block.delete
-    return Encoded(ids.take(order), keys.take(order), features, *stamps)
+    return EncodedRows(ids.take(order), keys.take(order), features, *stamps)
 
 
 def entity_key(view: FeatureView, key: str | int) -> EntityKey:
@@ -72,12 +73,12 @@ def entity_key(view: FeatureView, key: str | int) -> EntityKey:
     return EntityKey(join_keys=[column.name], entity_values=[value])
 
 
-def join(*parts: bytes | pa.Array | pa.Scalar) -> pa.BinaryArray:
+def concatenate(*parts: bytes | pa.Array | pa.Scalar) -> pa.BinaryArray:
     """Row by row, the parts one after another."""
     return pc.binary_join_element_wise(*parts, b"")
 
 
-def listed(values: bytes | pa.Array | pa.Scalar, rows: int) -> list[Any]:
+def listed(values: bytes | pa.Array | pa.Scalar, rows: int) -> list[bytes]:
     """Each row's value, whether or not they all share one."""
     return (values if isinstance(values, pa.Array) else pa.repeat(values, rows)).to_pylist()
 
@@ -100,10 +101,10 @@ def _serialize_keys(ids: pa.Array, view: FeatureView, config: RepoConfig) -> pa.
     prefix = serialize_entity_key(sample, config.entity_key_serialization_version)
     numbers = (pc.binary_length(ids) if textual else ids).to_numpy()
     raw = _binary(numbers.view(np.uint8).reshape(-1, numbers.itemsize))
-    return join(prefix[: -numbers.itemsize], raw, ids.cast(pa.binary()) if textual else b"")
+    return concatenate(prefix[: -numbers.itemsize], raw, ids.cast(pa.binary()) if textual else b"")
 
 
-def _vectors(embeddings: np.ndarray, rows: np.ndarray) -> Feature:
+def _vectors(embeddings: np.ndarray, rows: np.ndarray) -> EncodedFeature:
     """A float list is a prefix that depends on its length, then the little-endian floats."""
     size = embeddings.shape[1]
     prefix = Value(float_list_val=FloatList(val=[0] * (size // 4))).SerializeToString()[:-size]
@@ -111,18 +112,18 @@ def _vectors(embeddings: np.ndarray, rows: np.ndarray) -> Feature:
     values[:, : len(prefix)] = np.frombuffer(prefix, np.uint8)
     for start in range(0, len(rows), 256):  # few enough to stay in cache on their way
         values[start : start + 256, len(prefix) :] = embeddings[rows[start : start + 256]]
-    return Feature(_binary(values), _NO_TEXT)
+    return EncodedFeature(_binary(values), _NO_TEXT)
 
 
-def _scalars(column: pa.Array, field: str) -> Feature:
+def _scalars(column: pa.Array, field: str) -> EncodedFeature:
     """These columns have few distinct values, so Feast serializes each of them."""
     distinct = column.dictionary_encode()
     messages = [Value(**{field: value}) for value in distinct.dictionary.to_pylist()]
     values = pa.array([message.SerializeToString() for message in messages], pa.binary())
     texts = pa.array([extract_text_and_num(each, False)[0] for each in messages], pa.string())
     if len(messages) == 1:
-        return Feature(values[0], texts[0])
-    return Feature(values.take(distinct.indices), texts.take(distinct.indices))
+        return EncodedFeature(values[0], texts[0])
+    return EncodedFeature(values.take(distinct.indices), texts.take(distinct.indices))
 
 
 def _binary(rows: np.ndarray) -> pa.BinaryArray:

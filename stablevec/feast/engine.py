@@ -7,7 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 from feast import FeatureView
-from feast.infra.common.materialization_job import MaterializationJobStatus, MaterializationTask
+from feast.infra.common.materialization_job import (
+    MaterializationJob,
+    MaterializationJobStatus,
+    MaterializationTask,
+)
 from feast.infra.compute_engines.local.compute import LocalComputeEngine, LocalComputeEngineConfig
 from feast.infra.compute_engines.local.job import LocalMaterializationJob
 from feast.infra.registry.base_registry import BaseRegistry
@@ -16,9 +20,9 @@ from feast.utils import make_tzaware
 from stablevec import clock
 from stablevec.compute import parallel
 from stablevec.feast import online
-from stablevec.feast.encoding import Encoded, encode
-from stablevec.feast.state import Block, files_in_effect, online_state
-from stablevec.feast.views import Served
+from stablevec.feast.encoding import EncodedRows, encode
+from stablevec.feast.rows import OnlineRows, online_rows
+from stablevec.feast.views import StoredView
 from stablevec.progress import progress
 from stablevec.results import Erasure, Run
 
@@ -28,31 +32,36 @@ class StablevecEngineConfig(LocalComputeEngineConfig):
 
 
 class StablevecEngine(LocalComputeEngine):
-    def _materialize_one(
-        self, registry: BaseRegistry, task: MaterializationTask, **kwargs: Any
-    ) -> LocalMaterializationJob:
-        view = task.feature_view
-        if not Served.is_ours(view):
-            return super()._materialize_one(registry, task, **kwargs)
+    def materialize(
+        self,
+        registry: BaseRegistry,
+        tasks: MaterializationTask | list[MaterializationTask],
+        **options: Any,
+    ) -> list[MaterializationJob]:
+        jobs: list[MaterializationJob] = []
+        for task in tasks if isinstance(tasks, list) else [tasks]:
+            if StoredView.is_ours(task.feature_view):
+                jobs.append(self._materialize_ours(registry, task))
+            else:
+                jobs += super().materialize(registry, task, **options)
+        return jobs
 
-        def target() -> tuple[Served, datetime]:
-            """The start is ignored, and the end never lies before an earlier run's, or ahead."""
-            earlier = registry.get_feature_view(view.name, task.project).most_recent_end_time
-            end = max(make_tzaware(time) for time in (task.end_time, earlier) if time)
-            return Served.by(view, self.repo_config), min(end, clock.now())
-
-        history = Served.by(view, self.repo_config).history
-        with online.one_at_a_time(history.layout.root):
+    def _materialize_ours(
+        self, registry: BaseRegistry, task: MaterializationTask
+    ) -> MaterializationJob:
+        view, written = task.feature_view, None
+        with online.one_at_a_time(StoredView.of(view, self.repo_config).history.layout.root):
             self._clear_if_replaced(registry, view)
-            written = None
-            # A run that finished just before this one may record its later end only now.
-            while written != files_in_effect(*(state := target())):
-                self._write(registry, view, *state)
-                written = files_in_effect(*state)
+            while True:  # a run that finished just before this one may record its end only now
+                stored, moment = StoredView.of(view, self.repo_config), _end(registry, task)
+                if written == stored.files_at(moment):
+                    break
+                self._write(registry, view, stored, moment)
+                written = stored.files_at(moment)
         job_id = f"{view.name}-{task.start_time}-{task.end_time}"
         return LocalMaterializationJob(job_id, MaterializationJobStatus.SUCCEEDED)
 
-    def _clear_if_replaced(self, registry: Any, view: FeatureView) -> None:
+    def _clear_if_replaced(self, registry: BaseRegistry, view: FeatureView) -> None:
         """A store that was rebuilt, or restored from a backup, cannot name the rows to take back.
 
         So the registry keeps the last commit served, and the view starts empty if that is gone.
@@ -60,7 +69,7 @@ class StablevecEngine(LocalComputeEngine):
         config, key = self.repo_config, f"stablevec.{view.name}"
         if not hasattr(registry, "set_project_metadata"):  # a remote registry
             return
-        commits = [commit.id for _, commit in Served.by(view, config).history.entries(Run)]
+        commits = [commit.id for _, commit in StoredView.of(view, config).history.entries(Run)]
         last = registry.get_project_metadata(config.project, key)
         if last and last not in commits:
             self.online_store.update(config, [view], [], [], [], partial=True)
@@ -68,37 +77,42 @@ class StablevecEngine(LocalComputeEngine):
         if last != commits[-1]:
             registry.set_project_metadata(config.project, key, commits[-1])
 
-    def _write(self, registry: Any, view: FeatureView, served: Served, moment: datetime) -> None:
+    def _write(
+        self, registry: BaseRegistry, view: FeatureView, stored: StoredView, moment: datetime
+    ) -> None:
         """Forgotten clients cannot be named either. After a `forget`, all other keys are swept."""
         store, config, key = self.online_store, self.repo_config, f"stablevec.{view.name}.forgot"
-        erasures = [c for c in served.history.commits if isinstance(c.change, Erasure)]
+        erasures = [c for c in stored.history.commits if isinstance(c.change, Erasure)]
         last = next((c.id for c in reversed(erasures) if c.change.kind == "forget"), None)
-        marked = hasattr(registry, "set_project_metadata")
-        writer, blocks = online.bulk_writer(store, config), self._blocks(view, served, moment)
-        swept = marked and registry.get_project_metadata(config.project, key)
-        if not (writer and served.pooling and last) or last == swept:
+        writer, blocks = online.bulk_writer(store, config), self._blocks(view, stored, moment)
+        swept = hasattr(registry, "set_project_metadata") and registry.get_project_metadata(
+            config.project, key
+        )
+        if not (writer and stored.pooling and last) or last == swept:
             return online.write(store, config, view, blocks)
         keys = [pa.array([], pa.binary())]
 
-        def noted(block: Encoded) -> Encoded:
+        def noted(block: EncodedRows) -> EncodedRows:
             keys.append(block.keys)
             return block
 
         writer.write(store, config, view, map(noted, blocks))
         writer.sweep(store, config, view, pa.concat_arrays(keys))
-        if marked:
+        if hasattr(registry, "set_project_metadata"):
             registry.set_project_metadata(config.project, key, last)
         return None
 
-    def _blocks(self, view: FeatureView, served: Served, moment: datetime) -> Iterator[Encoded]:
+    def _blocks(
+        self, view: FeatureView, stored: StoredView, moment: datetime
+    ) -> Iterator[EncodedRows]:
         details = [field.name for field in view.features if field.name != "embedding"]
-        total, unfit = sum(file.live for file in files_in_effect(served, moment)), 0
+        total, unfit = sum(file.live for file in stored.files_at(moment)), 0
 
-        def prepare(block: Block) -> tuple[Encoded, int]:
+        def prepare(block: OnlineRows) -> tuple[EncodedRows, int]:
             live = 0 if block.embeddings is None else len(block.keys)
             return encode(block, view, self.repo_config), live
 
-        blocks = online_state(served, moment, details, view.ttl)
+        blocks = online_rows(stored, moment, details, view.ttl)
         with progress(f"Writing {view.name}", total) as advance:
             for encoded, live in parallel.stream(prepare, blocks, threads=1):
                 if len(encoded.keys):
@@ -109,3 +123,9 @@ class StablevecEngine(LocalComputeEngine):
             kind = view.entity_columns[0].dtype
             message = "%s: %d of %d keys are not written as %s values, so they cannot be served."
             logging.getLogger(__name__).warning(message, view.name, unfit, total, kind)
+
+
+def _end(registry: BaseRegistry, task: MaterializationTask) -> datetime:
+    """The moment to serve: the latest end of this run and all earlier ones, but at most now."""
+    earlier = registry.get_feature_view(task.feature_view.name, task.project).most_recent_end_time
+    return min(max(make_tzaware(time) for time in (task.end_time, earlier) if time), clock.now())

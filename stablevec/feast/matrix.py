@@ -1,17 +1,23 @@
 """A Feast result as the matrix that a model takes."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from feast.infra.offline_stores.offline_store import RetrievalJob
+from feast.online_response import OnlineResponse
 
 from stablevec.errors import InputError
 from stablevec.storage import schemas
 
+Result: TypeAlias = RetrievalJob | OnlineResponse | pa.Table | pd.DataFrame | Mapping[str, Sequence]
+
 
 def to_matrix(
-    result: Any, view: str | None = None, *, dim: int | None = None
+    result: Result, view: str | None = None, *, dim: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The embeddings as (rows, dim) float32, and a mask of the rows that have none and are NaN.
 
@@ -19,7 +25,7 @@ def to_matrix(
     DataFrame or dictionary. `view` picks among several views read with `full_feature_names`.
     `dim` is checked, and gives the width when every row is missing, which is otherwise 0.
     """
-    if hasattr(result, "to_arrow"):
+    if isinstance(result, RetrievalJob | OnlineResponse):
         result = result.to_arrow()
     names = result.column_names if isinstance(result, pa.Table) else list(result)
     found = [name for name in names if str(name).rpartition("__")[2] == "embedding"]

@@ -1,36 +1,24 @@
 """The offline store behind `get_historical_features`: DuckDB's, with our views joined by key."""
 
-import logging
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-import ibis
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from feast import FeatureView, OnDemandFeatureView, RepoConfig
 from feast.infra.offline_stores import offline_utils
-from feast.infra.offline_stores.duckdb import (
-    DuckDBOfflineStore,
-    DuckDBOfflineStoreConfig,
-    _write_data_source,
-)
-from feast.infra.offline_stores.ibis import IbisRetrievalJob
+from feast.infra.offline_stores.duckdb import DuckDBOfflineStore, DuckDBOfflineStoreConfig
 from feast.infra.offline_stores.offline_store import RetrievalJob, RetrievalMetadata
 from feast.infra.registry.base_registry import BaseRegistry
 
 from stablevec import clock
 from stablevec.errors import InputError
-from stablevec.feast.lookup import look_up
-from stablevec.feast.views import Served
+from stablevec.feast.compat import ArrowRetrievalJob
+from stablevec.feast.join import look_up
+from stablevec.feast.views import StoredView
 
 ROW = "stablevec_row"
-
-# Feast warns that `serve_features_while_materializing` does nothing on a file registry.
-# It does: without it, a killed materialization stops all reads.
-logging.getLogger("feast.repo_config").addFilter(
-    lambda record: "on other registry types it typically has no effect" not in str(record.msg)
-)
 
 
 class StablevecOfflineStoreConfig(DuckDBOfflineStoreConfig):
@@ -59,22 +47,14 @@ class StablevecOfflineStore(DuckDBOfflineStore):
             raise InputError(f'"{time}" holds numbers. Convert them with pandas.to_datetime.')
         times = pd.to_datetime(entity_df[time], utc=True, cache=entity_df[time].dtype == object)
         labels = entity_df.assign(**{time: times})
-        request = Request(
-            config=config,
-            registry=registry,
-            project=project,
-            labels=labels,
-            time=time,
-            views=feature_views,
-            refs=feature_refs,
-            full_names=full_feature_names,
-            by_commit_time=filter_by_created_timestamp,
-        )
-        return StablevecRetrievalJob(request)
+        asked = feature_views, feature_refs, full_feature_names, filter_by_created_timestamp
+        return StablevecRetrievalJob(Retrieval(config, registry, project, labels, time, *asked))
 
 
 @dataclass(frozen=True)
-class Request:
+class Retrieval:
+    """One call of `get_historical_features`. `time` names the labels' time column."""
+
     config: RepoConfig
     registry: BaseRegistry
     project: str
@@ -94,14 +74,14 @@ class Request:
             prefix = f"{view.projection.name_to_use()}:"
             refs = [ref for ref in self.refs if ref.startswith(prefix)]
             features = [ref.removeprefix(prefix) for ref in refs]
-            ours = Served.is_ours(view)
+            ours = StoredView.is_ours(view)
             found = self._ours(view, features, labels) if ours else self._stock(view, refs)
             for feature, column in zip(features, found.columns, strict=True):
                 alias = view.projection.name_alias or view.name
                 name = f"{alias}__{feature}" if self.full_names else feature
                 if name in result.column_names:
                     raise InputError(
-                        f'entity_df has a column "{name}" too. Pass full_feature_names=True.'
+                        f'entity_df has a column "{name}" too. Pass `full_feature_names=True`.'
                     )
                 result = result.append_column(name, column)
         return result
@@ -109,9 +89,9 @@ class Request:
     def _ours(self, view: FeatureView, features: list[str], labels: pa.Table) -> pa.Table:
         # A label without a time gets the least integer, at which nothing is in effect.
         times = self.labels[self.time].dt.as_unit("us").array.asi8
-        served = Served.by(view, self.config, self.known_at)
+        stored = StoredView.of(view, self.config, self.known_at)
         keys = labels[_join_keys(view)[0]].combine_chunks()
-        return look_up(served, keys, times, features, view.ttl, self.by_commit_time)
+        return look_up(stored, keys, times, features, view.ttl, self.by_commit_time)
 
     def _stock(self, view: FeatureView, refs: list[str]) -> pa.Table:
         """Feast's join loses the order of the labels, so they carry their row numbers."""
@@ -130,48 +110,26 @@ class Request:
         return job.to_arrow().sort_by(ROW).drop_columns(list(labels.columns))
 
 
-class StablevecRetrievalJob(IbisRetrievalJob):
-    """Feast's own job over our join, so that saved datasets and on-demand views work as usual."""
+class StablevecRetrievalJob(ArrowRetrievalJob):
+    """What `get_historical_features` returns: Feast's job, with `known_at`."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
-        times, store = request.labels[request.time].dropna(), request.config.offline_store
-        super().__init__(
-            table=None,
-            on_demand_feature_views=OnDemandFeatureView.get_requested_odfvs(
-                request.refs, request.project, request.registry
-            ),
-            full_feature_names=request.full_names,
-            metadata=RetrievalMetadata(
-                features=request.refs,
-                keys=[name for name in request.labels.columns if name != request.time],
-                min_event_timestamp=times.min().to_pydatetime(warn=False) if len(times) else None,
-                max_event_timestamp=times.max().to_pydatetime(warn=False) if len(times) else None,
-            ),
-            data_source_writer=_write_data_source,
-            staging_location=store.staging_location,
-            staging_location_endpoint_override=store.staging_location_endpoint_override,
-            repo_path=str(request.config.repo_path),
+    def __init__(self, retrieval: Retrieval) -> None:
+        self._retrieval, refs = retrieval, retrieval.refs
+        times = retrieval.labels[retrieval.time].dropna()
+        metadata = RetrievalMetadata(
+            features=refs,
+            keys=[name for name in retrieval.labels.columns if name != retrieval.time],
+            min_event_timestamp=times.min().to_pydatetime(warn=False) if len(times) else None,
+            max_event_timestamp=times.max().to_pydatetime(warn=False) if len(times) else None,
         )
+        derived = OnDemandFeatureView.get_requested_odfvs(
+            refs, retrieval.project, retrieval.registry
+        )
+        super().__init__(retrieval.run, retrieval.config, derived, retrieval.full_names, metadata)
 
     def known_at(self, when: clock.When) -> "StablevecRetrievalJob":
         """The same request, answered from what stablevec had committed by that wall-clock time."""
-        return StablevecRetrievalJob(replace(self._request, known_at=clock.instant(when)))
-
-    @property
-    def table(self) -> ibis.Table:
-        """What the inherited `persist` and `to_remote_storage` write."""
-        return ibis.memtable(self.to_arrow())
-
-    @table.setter
-    def table(self, _: None) -> None:
-        pass
-
-    def _to_arrow_internal(self, timeout: int | None = None) -> pa.Table:
-        return self._request.run()
-
-    def _to_df_internal(self, timeout: int | None = None) -> pd.DataFrame:
-        return self._request.run().to_pandas()
+        return StablevecRetrievalJob(replace(self._retrieval, known_at=clock.instant(when)))
 
 
 def _join_keys(view: FeatureView) -> list[str]:

@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import pyarrow as pa
 from feast import FeatureStore, FeatureView, RepoConfig
@@ -19,9 +18,9 @@ from feast.protos.feast.types.Value_pb2 import Value
 
 from stablevec import clock
 from stablevec.errors import InputError, StablevecError
-from stablevec.feast.encoding import Encoded, encode, entity_key, listed
-from stablevec.feast.state import null_blocks
-from stablevec.feast.views import POOLING, Served
+from stablevec.feast.encoding import EncodedRows, encode, entity_key, listed
+from stablevec.feast.rows import null_blocks
+from stablevec.feast.views import POOLING, StoredView
 from stablevec.filesystem import Location
 
 BULK = {  # by exact class: a subclass may keep its rows in another way
@@ -40,7 +39,7 @@ def bulk_writer(store: OnlineStore, config: RepoConfig) -> ModuleType | None:
 
 
 def write(
-    store: OnlineStore, config: RepoConfig, view: FeatureView, blocks: Iterable[Encoded]
+    store: OnlineStore, config: RepoConfig, view: FeatureView, blocks: Iterable[EncodedRows]
 ) -> None:
     if writer := bulk_writer(store, config):
         writer.write(store, config, view, blocks)
@@ -52,11 +51,11 @@ def write(
 def client_views(repo: Path, root: Location) -> tuple[RepoConfig, list[FeatureView]]:
     """A Feast repo's online views of the snapshots of the store at `root`."""
     if not (repo / "feature_store.yaml").is_file():
-        raise InputError(f"--repo {repo} is no Feast repo: it has no feature_store.yaml.")
+        raise InputError(f"`repo` {repo} is no Feast repo: it has no feature_store.yaml.")
     with _explained(f"Nothing was erased, since the Feast repo {repo} cannot be opened."):
         feast = FeatureStore(str(repo.absolute()))
-        views = [view for view in feast.list_feature_views() if Served.is_ours(view)]
-    roots = [os.path.realpath(Served.root(view, feast.config).path) for view in views]
+        views = [view for view in feast.list_feature_views() if StoredView.is_ours(view)]
+    roots = [os.path.realpath(StoredView.root(view, feast.config).path) for view in views]
     mine = [v for v, at in zip(views, roots, strict=True) if at == os.path.realpath(root.path)]
     return feast.config, [view for view in mine if view.tags[POOLING] and view.online]
 
@@ -100,7 +99,7 @@ def one_at_a_time(store: Location) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _messages(view: FeatureView, block: Encoded) -> list[Any]:
+def _messages(view: FeatureView, block: EncodedRows) -> list[tuple]:
     columns = [listed(each.value, len(block.ids)) for each in block.features.values()]
     return [
         (

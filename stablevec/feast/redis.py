@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from feast import FeatureView, RepoConfig
-from feast.infra.online_stores.helpers import _mmh3, compute_versioned_name
+from feast.infra.online_stores.helpers import compute_versioned_name
 from feast.infra.online_stores.redis import RedisOnlineStore
 from google.protobuf.timestamp_pb2 import Timestamp
-from redis import Redis
+from redis import Redis, RedisCluster
 
 from stablevec.compute.arrays import without
-from stablevec.feast.encoding import Encoded, join, listed
+from stablevec.feast import compat
+from stablevec.feast.encoding import EncodedRows, concatenate, listed
 
 Argument: TypeAlias = bytes | pa.Array | pa.Scalar
 
@@ -21,45 +22,48 @@ IN_FLIGHT = 1024  # commands sent ahead of their replies
 
 
 def write(
-    store: RedisOnlineStore, config: RepoConfig, view: FeatureView, blocks: Iterable[Encoded]
+    store: RedisOnlineStore, config: RepoConfig, view: FeatureView, blocks: Iterable[EncodedRows]
 ) -> None:
     """One HSET a key. Feast's own write would drop a correction that keeps its timestamp."""
-    client = store._get_client(config.online_store)
-    send = _send_packed if isinstance(client, Redis) else _send_to_cluster
+    client = compat.redis_client(store, config)
     for block in blocks:
-        keys, time = join(block.keys, config.project.encode()), Timestamp()
+        keys, time = concatenate(block.keys, config.project.encode()), Timestamp()
         time.FromDatetime(block.time)
         values = [time.SerializeToString(), *(each.value for each in block.features.values())]
         fields = dict(zip(_fields(config, view), values, strict=True))
         if block.delete:
-            send(client, [b"HDEL", keys, *fields])
+            _send(client, [b"HDEL", keys, *fields])
             continue
-        send(client, [b"HSET", keys, *(part for field in fields.items() for part in field)])
+        _send(client, [b"HSET", keys, *(part for field in fields.items() for part in field)])
         if seconds := config.online_store.key_ttl_seconds:
-            send(client, [b"EXPIRE", keys, b"%d" % seconds])
+            _send(client, [b"EXPIRE", keys, b"%d" % seconds])
 
 
 def sweep(store: RedisOnlineStore, config: RepoConfig, view: FeatureView, kept: pa.Array) -> None:
     """Delete the view's fields for all the project's keys but those `kept`."""
-    client, project = store._get_client(config.online_store), config.project.encode()
+    client, project = compat.redis_client(store, config), config.project.encode()
     found = pa.array(client.scan_iter(b"*" + project, 10_000, "hash"), pa.binary())
-    if len(others := without(found, join(kept, project))):
-        send = _send_packed if isinstance(client, Redis) else _send_to_cluster
-        send(client, [b"HDEL", others, *_fields(config, view)])
+    if len(others := without(found, concatenate(kept, project))):
+        _send(client, [b"HDEL", others, *_fields(config, view)])
 
 
 def _fields(config: RepoConfig, view: FeatureView) -> list[bytes]:
     name = compute_versioned_name(view, config.registry.enable_online_feature_view_versioning)
-    return [f"_ts:{name}".encode(), *(_mmh3(f"{name}:{each.name}") for each in view.features)]
+    return [
+        f"_ts:{name}".encode(),
+        *(compat.redis_field(f"{name}:{each.name}") for each in view.features),
+    ]
 
 
-def _send_packed(client: Redis, command: list[Argument]) -> None:
-    """In Redis's protocol, RESP, a command is an array of length-prefixed strings."""
+def _send(client: Redis | RedisCluster, command: list[Argument]) -> None:
+    """Run `command` for each row. In Redis's protocol it is an array of length-prefixed strings."""
+    if isinstance(client, RedisCluster):
+        return _send_to_cluster(client, command)
     parts: list[Argument] = [b"*%d\r\n" % len(command)]
     for argument in command:
         length = pc.binary_length(argument).cast(pa.string()).cast(pa.binary())
         parts += [b"$", length, b"\r\n", argument, b"\r\n"]
-    packed = join(*parts)
+    packed = concatenate(*parts)
     offsets = np.frombuffer(packed.buffers()[1], np.int32, len(packed) + 1)
     data = memoryview(packed.buffers()[2])
     connection = client.connection_pool.get_connection()
@@ -80,7 +84,7 @@ def _send_packed(client: Redis, command: list[Argument]) -> None:
         client.connection_pool.release(connection)
 
 
-def _send_to_cluster(client: Redis, command: list[Argument]) -> None:
+def _send_to_cluster(client: RedisCluster, command: list[Argument]) -> None:
     """Each key may live on another node, which the cluster's own pipeline knows."""
     columns = [listed(argument, len(command[1])) for argument in command[1:]]
     with client.pipeline(transaction=False) as pipeline:

@@ -9,11 +9,12 @@ import numpy as np
 import pyarrow as pa
 from feast import FeatureView, RepoConfig
 from feast.infra.online_stores.helpers import compute_table_id
-from feast.infra.online_stores.sqlite import SqliteOnlineStore, _quote_id, adapt_datetime_epoch
+from feast.infra.online_stores.sqlite import SqliteOnlineStore, adapt_datetime_epoch
 from feast.utils import to_naive_utc
 
 from stablevec.compute.arrays import without
-from stablevec.feast.encoding import Encoded
+from stablevec.feast import compat
+from stablevec.feast.encoding import EncodedRows
 
 KEYS_PER_STATEMENT = 64
 CACHE_KIB = 200_000  # holds a transaction, so that readers are locked out only while it commits
@@ -22,7 +23,7 @@ ROW_BYTES = 200  # about, with its two index entries and without its value
 
 
 def write(
-    store: SqliteOnlineStore, config: RepoConfig, view: FeatureView, blocks: Iterable[Encoded]
+    store: SqliteOnlineStore, config: RepoConfig, view: FeatureView, blocks: Iterable[EncodedRows]
 ) -> None:
     """A transaction holds whole blocks, so a key's features always change together."""
     table, held = _table(config, view), 0
@@ -59,12 +60,12 @@ def compact(config: RepoConfig) -> None:
 
 
 def _connect(config: RepoConfig) -> closing[sqlite3.Connection]:
-    return closing(sqlite3.connect(SqliteOnlineStore._get_db_path(config), timeout=60))
+    return closing(sqlite3.connect(compat.sqlite_path(config), timeout=60))
 
 
 def _table(config: RepoConfig, view: FeatureView) -> str:
     versioned = config.registry.enable_online_feature_view_versioning
-    return _quote_id(compute_table_id(config.project, view, versioned))
+    return compat.quote_sqlite_name(compute_table_id(config.project, view, versioned))
 
 
 def _delete(database: sqlite3.Connection, table: str, keys: pa.Array) -> None:
@@ -72,7 +73,7 @@ def _delete(database: sqlite3.Connection, table: str, keys: pa.Array) -> None:
     database.executemany(f"delete from {table} where entity_key = ?", rows)
 
 
-def _upsert(database: sqlite3.Connection, table: str, block: Encoded) -> None:
+def _upsert(database: sqlite3.Connection, table: str, block: EncodedRows) -> None:
     """Binding costs as much as inserting, so what rows share is written into the statement."""
     bound = [block.keys]
 

@@ -16,6 +16,7 @@ from stablevec.errors import InputError
 from stablevec.filesystem import Location, locate
 from stablevec.storage.commits import CommitLog
 from stablevec.storage.history import History, space_names
+from stablevec.storage.in_effect import in_effect_at
 from stablevec.storage.layout import view_name
 from stablevec.storage.vectors import VectorFile
 
@@ -100,7 +101,7 @@ def _view(
 
 
 @dataclass(frozen=True)
-class Served:
+class StoredView:
     """What one of our views serves: a space's pages, or one pooling's snapshots."""
 
     history: History
@@ -116,7 +117,7 @@ class Served:
         return _locate(view.tags[STORE], config.repo_path)
 
     @classmethod
-    def by(cls, view: FeatureView, config: RepoConfig, known_at: datetime | None = None) -> Self:
+    def of(cls, view: FeatureView, config: RepoConfig, known_at: datetime | None = None) -> Self:
         tags = view.tags
         log = CommitLog(cls.root(view, config)).existing()
         rules.check_exists(log.history(tags[SPACE]))
@@ -125,14 +126,14 @@ class Served:
     def files(self, replaced_too: bool = False) -> list[VectorFile]:
         """In time order; with the replaced snapshots too, in commit order."""
         history = self.history
-        if not self.pooling:
-            return [
-                VectorFile.of(history, entry)
-                for entry in history.versions
-                if not entry.run.withdraws
-            ]
-        entries = history.snapshots(self.pooling, replaced_too)
+        versions = [entry for entry in history.versions if not entry.run.withdraws]
+        entries = history.snapshots(self.pooling, replaced_too) if self.pooling else versions
         return [VectorFile.of(history, entry) for entry in entries]
+
+    def files_at(self, moment: datetime) -> list[VectorFile]:
+        """The files that are in effect at `moment`."""
+        entries = in_effect_at(self.history, self.pooling, moment)
+        return [VectorFile.of(self.history, entry) for entry in entries]
 
     def null_files(self) -> list[VectorFile]:
         """Every file that has null rows, a revert's too."""

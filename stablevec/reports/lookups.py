@@ -11,6 +11,7 @@ from stablevec.compute.neighbours import nearest
 from stablevec.errors import InputError
 from stablevec.results import Explanation, PageRun, Run, Snapshot
 from stablevec.storage.history import Entry, History
+from stablevec.storage.in_effect import in_effect_at
 from stablevec.storage.schemas import from_lists
 
 
@@ -31,18 +32,18 @@ def pending(history: History) -> pa.Table:
 
 
 def clients(history: History, pooling: str, moment: datetime) -> pa.Table:
-    entries = [entry for entry in history.snapshots(pooling) if entry.run.as_of <= moment]
-    if not entries:
+    dates = [run.as_of for run, _ in history.snapshots(pooling) if run.as_of <= moment]
+    if not dates:
         raise InputError(
             f'{history.space} has no "{pooling}" snapshot by {clock.show(moment)} '
             f"(poolings: {', '.join(history.poolings) or 'none'})."
         )
-    run, ended = entries[-1].run, history.withdrawn_at(entries[-1].run)
-    if run.pruned or (ended and ended <= moment):
-        fate = "was pruned" if run.pruned else "is built on reverted pages. Pool as of now"
-        raise InputError(f'The "{pooling}" snapshot as of {clock.show(run.as_of)} {fate}.')
+    entries = in_effect_at(history, pooling, moment)
+    if not entries or entries[0].run.pruned:
+        fate = "was pruned" if entries else "is built on reverted pages. Pool as of now"
+        raise InputError(f'The "{pooling}" snapshot as of {clock.show(dates[-1])} {fate}.')
     columns = ["client_id", "as_of", "embedding", "version", "events", "coverage"]
-    return history.read("clients", entries[-1:], columns).slice(0, run.clients)
+    return history.read("clients", entries, columns).slice(0, entries[0].run.clients)
 
 
 def similar(history: History, page: str, top: int, version: int | None) -> pa.Table:

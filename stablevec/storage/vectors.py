@@ -33,8 +33,6 @@ class VectorFile:
     live: int
     dim: int
     time: datetime  # the event time of the live rows
-    committed_at: datetime
-    ends: datetime | None  # when a revert withdrew them
 
     @classmethod
     def of(cls, history: History, entry: Entry[PageRun] | Entry[Snapshot], table: str = "") -> Self:
@@ -48,8 +46,6 @@ class VectorFile:
             live=run.clients if isinstance(run, Snapshot) else run.scores.added,
             dim=run.dim if isinstance(run, Snapshot) else history.dim(),
             time=run.as_of if isinstance(run, Snapshot) else run.effective_at,
-            committed_at=commit.committed_at,
-            ends=history.withdrawn_at(run),
         )
 
     @property

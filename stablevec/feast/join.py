@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stablevec import clock
 from stablevec.compute import parallel
-from stablevec.feast.views import Served
+from stablevec.feast.views import StoredView
+from stablevec.storage.in_effect import in_effect
 from stablevec.storage.schemas import SCHEMAS, to_lists
 from stablevec.storage.vectors import VectorFile
 from stablevec.tables.keys import encode_keys
@@ -32,7 +32,7 @@ class _Match(NamedTuple):
 
 
 def look_up(
-    served: Served,
+    stored: StoredView,
     keys: pa.Array,
     times: np.ndarray,
     features: list[str],
@@ -46,18 +46,19 @@ def look_up(
     details = [name for name in features if name != "embedding"]
 
     def match(search: _Search) -> _Match:
-        stored = search.file.rows(search.group, [search.file.key, "checksum", *details])
-        rows = pc.index_in(names.take(codes[search.labels]), stored[search.file.key])
+        group = search.file.rows(search.group, [search.file.key, "checksum", *details])
+        rows = pc.index_in(names.take(codes[search.labels]), group[search.file.key])
         found = search.labels[rows.is_valid().to_numpy(zero_copy_only=False)]
         rows = rows.drop_null()
-        return _Match(search._replace(labels=found), rows.to_numpy(), stored.take(rows))
+        return _Match(search._replace(labels=found), rows.to_numpy(), group.take(rows))
 
     # Labels in key order, so that those of one row group are a slice.
     labels = np.argsort(codes, kind="stable")[np.count_nonzero(codes < 0) :]
+    history = stored.history
     searches = (
         search
-        for file, asking in _in_effect(served, labels, times, ttl, by_commit_time)
-        for search in _searches(file, asking, names, codes)
+        for entry, asks in in_effect(history, stored.pooling, times[labels], ttl, by_commit_time)
+        for search in _searches(VectorFile.of(history, entry), labels[asks], names, codes)
     )
     matches = [found for found in parallel.stream(match, searches) if len(found.rows)]
 
@@ -65,7 +66,7 @@ def look_up(
     position = np.full(len(times), -1)
     position[found] = np.arange(len(found))
     present, columns = position >= 0, {}
-    schema = SCHEMAS["clients" if served.pooling else "pages"]
+    schema = SCHEMAS["clients" if stored.pooling else "pages"]
     for name in details:
         chunks = [chunk for each in matches for chunk in each.details[name].chunks]
         values = pa.chunked_array(chunks, schema.field(name).type)
@@ -73,36 +74,6 @@ def look_up(
     if "embedding" in features:
         columns["embedding"] = to_lists(_gather(matches, present), present)
     return pa.table({name: columns[name] for name in features})
-
-
-def _in_effect(
-    served: Served,
-    labels: np.ndarray,
-    times: np.ndarray,
-    ttl: timedelta | None,
-    by_commit_time: bool,
-) -> Iterator[tuple[VectorFile, np.ndarray]]:
-    """Each file with the labels that it answers: pages stay for good, a snapshot until the next."""
-    files = served.files(replaced_too=by_commit_time)
-    if served.pooling and by_commit_time:  # a backfill is never the latest snapshot
-        latest = np.maximum.accumulate([clock.micros(file.time) for file in files])
-        files = [
-            file
-            for file, time in zip(files, latest, strict=True)
-            if clock.micros(file.time) == time
-        ]
-    starts = [clock.micros(file.committed_at if by_commit_time else file.time) for file in files]
-    asked = times[labels]
-    for at, file in enumerate(files):
-        answers = asked >= starts[at]
-        if served.pooling and at + 1 < len(files):
-            answers &= asked < starts[at + 1]
-        if file.ends:
-            answers &= asked < clock.micros(file.ends)
-        if ttl:
-            answers &= asked <= clock.micros(file.time) + ttl // clock.TICK
-        if answers.any():
-            yield file, labels[answers]
 
 
 def _searches(
@@ -129,11 +100,11 @@ def _gather(matches: list[_Match], present: np.ndarray) -> np.ndarray:
 
     def copy(match: _Match) -> None:
         file, group, labels = match.search
-        stored = file.embeddings(group).view(row_type).ravel()
+        mapped = file.embeddings(group).view(row_type).ravel()
         expected = match.details["checksum"].to_numpy()
         for start in range(0, len(labels), 256):  # few enough to stay in cache on their way
             rows = slice(start, start + 256)
-            taken = stored.take(match.rows[rows])
+            taken = mapped.take(match.rows[rows])
             file.check(taken.view(np.float32).reshape(-1, dim), expected[rows])
             targets[place[labels[rows]]] = taken
 

@@ -1,6 +1,6 @@
 """What the online store must hold for a view at one instant, as blocks of rows.
 
-The whole state is derived each time. Nothing rests on what earlier runs wrote, so old base pages,
+Every row is derived each time. Nothing rests on what earlier runs wrote, so old base pages,
 backdated refreshes, replaced snapshots and killed runs need no cases of their own.
 """
 
@@ -14,13 +14,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec.compute.arrays import without
-from stablevec.feast.views import Served
+from stablevec.feast.views import StoredView
 from stablevec.storage.schemas import ROW_GROUP
 from stablevec.storage.vectors import VectorFile
 
 
 @dataclass(frozen=True)
-class Block:
+class OnlineRows:
     """Keys with one event time. Without `embeddings`, all their features are null."""
 
     keys: pa.StringArray
@@ -32,20 +32,15 @@ class Block:
     delete: bool = False
 
 
-def files_in_effect(served: Served, moment: datetime) -> list[VectorFile]:
-    files = [file for file in served.files() if file.time <= moment]
-    files = files[-1:] if served.pooling else files
-    return [file for file in files if not file.ends or moment < file.ends]
-
-
-def online_state(
-    served: Served, moment: datetime, details: list[str], ttl: timedelta | None
-) -> Iterator[Block]:
-    current = files_in_effect(served, moment)
+def online_rows(
+    stored: StoredView, moment: datetime, details: list[str], ttl: timedelta | None
+) -> Iterator[OnlineRows]:
+    """Every row of the view at `moment`, with the `details` columns beside its vector."""
+    current = stored.files_at(moment)
     # Nothing is yielded, and so nothing written, before every checksum has passed.
     with ThreadPoolExecutor(1) as pool:
         checks = pool.map(VectorFile.verify, current)
-        absent = list(_absent(served, current, moment))
+        absent = list(_absent(stored, current, moment))
         list(checks)
     yield from absent
     for file in current:
@@ -53,25 +48,27 @@ def online_state(
             rows = file.rows(group, [file.key, "written_at", "checksum", *details])
             keys, written_at = rows[file.key].combine_chunks(), rows["written_at"][0].as_py()
             if ttl and moment - file.time > ttl:
-                yield Block(keys, file.time, written_at)
+                yield OnlineRows(keys, file.time, written_at)
             else:
                 file.check(embeddings := file.embeddings(group), rows["checksum"].to_numpy())
-                yield Block(keys, file.time, written_at, rows, embeddings)
+                yield OnlineRows(keys, file.time, written_at, rows, embeddings)
 
 
-def _absent(served: Served, current: list[VectorFile], moment: datetime) -> Iterator[Block]:
+def _absent(
+    stored: StoredView, current: list[VectorFile], moment: datetime
+) -> Iterator[OnlineRows]:
     """Every key of any time that has no vector now.
 
     A client that was ever in a snapshot is in the last one, or has a null row in some file. So
     has a page that was withdrawn.
     """
-    later = [file for file in served.files() if file.time > moment]
-    key, time = ("client_id", "as_of") if served.pooling else ("page", "effective_at")
-    stamps, with_nulls = [key, time, "written_at"], served.null_files()
+    later = [file for file in stored.files() if file.time > moment]
+    key, time = ("client_id", "as_of") if stored.pooling else ("page", "effective_at")
+    stamps, with_nulls = [key, time, "written_at"], stored.null_files()
     if not later and not with_nulls:
         return
     present = _keys(current)
-    premature = without(_keys(later[-1:] if served.pooling else later), present)
+    premature = without(_keys(later[-1:] if stored.pooling else later), present)
     if with_nulls:
         nulls = pa.concat_tables(file.null_rows(stamps) for file in with_nulls)
         nulls = nulls.filter(pc.invert(pc.is_in(nulls[key], present)))
@@ -94,6 +91,6 @@ def _keys(files: list[VectorFile]) -> pa.StringArray:
 
 def null_blocks(
     keys: pa.Array, time: datetime, written_at: datetime, delete: bool = False
-) -> Iterator[Block]:
+) -> Iterator[OnlineRows]:
     for start in range(0, len(keys), ROW_GROUP):
-        yield Block(keys.slice(start, ROW_GROUP), time, written_at, delete=delete)
+        yield OnlineRows(keys.slice(start, ROW_GROUP), time, written_at, delete=delete)

@@ -19,5 +19,5 @@ def locate(path: str | os.PathLike[str] | Location) -> Location:
     if scheme.lower() not in ("s3", "s3a"):
         raise InputError(f"{scheme}:// is not supported. Give a path, or s3://bucket/prefix.")
     with needs_extra("s3", "s3://"):
-        from stablevec.filesystem.s3 import S3Location
-    return S3Location.of(rest)
+        from stablevec.filesystem.buckets import BucketLocation
+    return BucketLocation.of(rest)

@@ -1,13 +1,14 @@
 """A POSIX file system: a file appears by hard link or rename, once it is synced."""
 
 import glob
+import io
 import os
 import stat
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -56,9 +57,9 @@ class DiskLocation(Location):
         return np.asarray(np.memmap(self.path, np.uint8, "r", start, length))
 
     @contextmanager
-    def create(self) -> Iterator[BinaryIO]:
+    def create(self) -> Iterator[io.BufferedRandom]:
         self.parent.make_folder()
-        with Path(self).open("xb") as file:
+        with Path(self).open("x+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -1,10 +1,11 @@
 """What commits and readers ask of a file system."""
 
 import hashlib
+import io
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,7 @@ import pyarrow as pa
 class Status(NamedTuple):
     size: int
     modified: float  # seconds since 1970
-    identity: object  # differs once the content may
+    identity: object  # changes whenever the content may have changed
 
 
 @dataclass(frozen=True)
@@ -37,16 +38,13 @@ class Location(ABC):
     def parent(self) -> Self:
         return type(self)(self.path.rpartition("/")[0] or "/")
 
-    def file_system(self) -> Any:
+    def file_system(self) -> object | None:
         """An fsspec file system, if DuckDB needs one to read here."""
         return None
 
     def sha256(self) -> str:
-        digest = hashlib.sha256()
         with self.open() as file:
-            while block := file.read_buffer(1 << 23):
-                digest.update(block)
-        return digest.hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
     @abstractmethod
     def status(self) -> Status | None:
@@ -58,11 +56,11 @@ class Location(ABC):
 
     @abstractmethod
     def names(self) -> set[str]:
-        """Of the files and folders directly in this folder."""
+        """The names of the files and folders directly in this folder."""
 
     @abstractmethod
     def matches(self) -> list[Self]:
-        """The files and folders that this names, as it stands or else as a glob."""
+        """This file or folder if it exists, else those that the path matches as a glob."""
 
     @abstractmethod
     def open(self) -> pa.NativeFile: ...
@@ -72,11 +70,11 @@ class Location(ABC):
 
     @abstractmethod
     def view(self, start: int, length: int) -> np.ndarray:
-        """Some of the bytes, read as late as possible."""
+        """A range of the file's bytes. On a disk they are mapped, not read."""
 
     @abstractmethod
-    def create(self) -> AbstractContextManager[BinaryIO]:
-        """Write a file under a name that no one else uses or reads yet."""
+    def create(self) -> AbstractContextManager[io.BufferedRandom]:
+        """Open a new file to write and read back. No one else may use its name yet."""
 
     @abstractmethod
     def put(self, content: bytes, scratch: Self, replace: bool = False) -> bool:
@@ -87,7 +85,7 @@ class Location(ABC):
 
     @abstractmethod
     def copy_to(self, target: Self, replace: bool = False) -> None:
-        """Give a finished file a second name, all at once. One that exists may be kept."""
+        """Make the file appear whole at `target` too. An existing one stays unless `replace`."""
 
     @abstractmethod
     def remove(self) -> None:

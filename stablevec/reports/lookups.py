@@ -48,7 +48,7 @@ def clients(history: History, pooling: str, moment: datetime) -> pa.Table:
 
 def similar(history: History, page: str, top: int, version: int | None) -> pa.Table:
     if top < 1:
-        raise InputError(f"--top must be 1 or more, not {top}.")
+        raise InputError(f"`top` must be 1 or more, not {top}.")
     known = pages(history, version)
     row = row_of(history, page, known["page"])
     vectors = from_lists(known["embedding"], history.dim())
@@ -58,8 +58,8 @@ def similar(history: History, page: str, top: int, version: int | None) -> pa.Ta
 
 
 def explain(history: History, page: str) -> Explanation:
-    places = [("placements", entry) for entry in history.standing()]
-    for table, entry in [*places, ("pending", history.last_entry)]:
+    placed = [("placements", entry) for entry in history.standing()]
+    for table, entry in [*placed, ("pending", history.last_entry)]:
         rows = history.read(table, [entry]).drop_columns(["space", "written_at"])
         if (row := _find(history, page, rows["page"])) >= 0:
             evidence = rows.slice(row, 1).to_pylist()[0]
@@ -110,7 +110,7 @@ def _no_vector(history: History, page: str, names: pa.ChunkedArray) -> InputErro
         if _find(history, page, gone["page"]) >= 0:
             return InputError(f'"{page}" was withdrawn by version {run.version}.')
     if _find(history, page, pending(history)["page"]) >= 0:
-        return InputError(f'"{page}" is pending: see `stablevec explain`.')
+        return InputError(f'"{page}" is pending: see `explain()`.')
     alike = process.extract(
         str(page), names.to_pylist(), scorer=fuzz.ratio, processor=str.lower, limit=3
     )

@@ -18,33 +18,33 @@ def plot_pages(
 ) -> None:
     """The plane is that of the first two principal components of the drawn unit vectors."""
     if path.suffix.lower() not in ENDINGS:
-        raise InputError(f"--out {path} must end in one of {', '.join(ENDINGS)}.")
+        raise InputError(f"{path} must end in one of {', '.join(ENDINGS)}.")
     if not 2 <= len(chosen) * (top + 1) <= MOST_POINTS:
-        raise InputError(f"The pages and their --top neighbours must be 2 to {MOST_POINTS} points.")
+        raise InputError(f"The pages and their `top` neighbours must be 2 to {MOST_POINTS} points.")
     near = nearest(vectors[chosen], vectors, max(top, 1), chosen)[0][:, :top]
     colours = {row: f"C{at}" for at, rows in enumerate(near.tolist()) for row in rows}
     colours |= {row: f"C{at}" for at, row in enumerate(chosen.tolist())}
     points = unit(vectors[list(colours)])
     left, sizes, _ = np.linalg.svd(points - points.mean(0), full_matrices=False)
-    places = np.pad(left * sizes, [(0, 0), (0, 1)])[:, :2]
+    positions = np.pad(left * sizes, [(0, 0), (0, 1)])[:, :2]
     figure = Figure((8, 5.5), 130, layout="constrained")
     axes = figure.add_subplot(xticks=[], yticks=[])
     axes.scatter(
-        places[:, 0],
-        places[:, 1],
+        positions[:, 0],
+        positions[:, 1],
         s=[60 if row in chosen else 20 for row in colours],
         c=[*colours.values()],
     )
     # From the top down, a label that would cover an earlier one moves a line lower.
-    cell, taken = np.maximum(np.ptp(places, axis=0), 1e-6) * (0.2, 0.04), list[np.ndarray]()
-    for row, place in sorted(zip(colours, places, strict=True), key=lambda each: -each[1][1]):
-        spot = place + cell * (0.15, 0)
+    cell, taken = np.maximum(np.ptp(positions, axis=0), 1e-6) * (0.2, 0.04), list[np.ndarray]()
+    for row, position in sorted(zip(colours, positions, strict=True), key=lambda each: -each[1][1]):
+        spot = position + cell * (0.15, 0)
         while any((abs(spot - other) < cell).all() for other in taken):
             spot[1] -= cell[1] / 4
         taken.append(spot)
         axes.annotate(
             names[row].as_py()[:60],
-            tuple(place),
+            tuple(position),
             tuple(spot),
             arrowprops={"arrowstyle": "-", "color": "0.8", "relpos": (0, 0.5)},
             weight="bold" if row in chosen else "normal",

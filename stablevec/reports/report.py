@@ -45,24 +45,13 @@ def render_report(history: History) -> str:
     placements = history.read("placements", history.versions)
     new = placements.slice(history.trained.scores.added)
     runs = [run for run, _ in history.entries(PageRun)]
-    charts: dict[str, Callable[[Axes], None]] = {
-        "Map of the space": partial(_map, placements=placements, vectors=vectors),
-        "New pages per month": partial(_months, new=new, history=history),
-        "Cosine against name distance": partial(_names, new=new, runs=runs),
-        "Mirror scores by version": partial(_mirror, runs=runs),
-        "Coverage": partial(_coverage, runs=runs),
-    }
-    notes = (
-        "t-SNE of a sample of the pages, by cosine.",
-        "By first visit, with the share that was matched.",
-        "One dot for each candidate of a new page.",
-        "On held-out anchors. An error of 1 is a guess.",
-        "The share of each run's events whose page has a vector.",
-    )
-    sections = "".join(
-        f"<section><h2>{title}</h2><p>{note}</p>{_chart(draw)}</section>"
-        for (title, draw), note in zip(charts.items(), notes, strict=True)
-    )
+    sections = [
+        _section("Map of the space", partial(_map, placements=placements, vectors=vectors)),
+        _section("New pages per month", partial(_months, new=new, history=history)),
+        _section("Cosine against name distance", partial(_names, new=new, runs=runs)),
+        _section("Mirror scores by version", partial(_mirror, runs=runs)),
+        _section("Coverage", partial(_coverage, runs=runs)),
+    ]
     versions = [
         (run.version, clock.show(run.effective_at), run.outcome, f"{run.window.events.used:,}")
         for run, _ in history.versions
@@ -72,33 +61,36 @@ def render_report(history: History) -> str:
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
         f"<title>{history.space} · stablevec</title><style>{STYLE}</style>"
         f"<h1>{history.space}</h1><p>{len(pages):,} pages in {history.dim()} dimensions.</p>"
-        f"{_table(('version', 'effective at', 'pages', 'events'), versions)}<main>{sections}</main>"
+        f"{_table(('version', 'effective at', 'pages', 'events'), versions)}"
+        f"<main>{''.join(sections)}</main>"
         "<h2>Neighbours of new pages</h2><p>The most visited of the latest.</p>"
         f"{_neighbours(placements, vectors, len(placements) - len(new))}</html>"
     )
 
 
-def _chart(draw: Callable[[Axes], None]) -> str:
+def _section(title: str, draw: Callable[[Axes], str | None]) -> str:
+    """A titled chart. `draw` draws it, and returns the note that explains it."""
     with matplotlib.rc_context({"svg.hashsalt": "stablevec", "font.size": 9}):
         figure = Figure((5.6, 3.6), layout="constrained")
         axes = figure.subplots()
         axes.spines[["top", "right"]].set_visible(False)
-        draw(axes)
+        note = draw(axes)
         if not axes.has_data():
-            return "<p><em>Nothing to show yet.</em></p>"
+            return f"<section><h2>{title}</h2><p><em>Nothing to show yet.</em></p></section>"
         figure.legend(loc="outside upper right", ncols=3, frameon=False)
         figure.savefig(svg := io.StringIO(), format="svg", metadata=dict.fromkeys(SVG_METADATA))
-    return svg.getvalue()[svg.getvalue().index("<svg") :]
+    chart = svg.getvalue()[svg.getvalue().index("<svg") :]
+    return f"<section><h2>{title}</h2><p>{note}</p>{chart}</section>"
 
 
-def _map(axes: Axes, placements: pa.Table, vectors: np.ndarray) -> None:
+def _map(axes: Axes, placements: pa.Table, vectors: np.ndarray) -> str | None:
     origins = np.array(placements["origin"].to_pylist())
     origins[~np.isin(origins, ["mirrored", "matched"])] = "first"
     order = np.random.default_rng(0).permutation(len(origins))
     shares = {"first": MAP_PAGES, "mirrored": MAP_PAGES // 4, "matched": MAP_PAGES // 4}
     rows = np.concatenate([order[origins[order] == each][:most] for each, most in shares.items()])
     if len(rows) < 5:
-        return
+        return None
     with threadpool_limits(1):
         embed = TSNE(perplexity=min(30, len(rows) / 4), max_iter=400, random_state=0)
         points = embed.fit_transform(unit(vectors[rows]))
@@ -108,16 +100,17 @@ def _map(axes: Axes, placements: pa.Table, vectors: np.ndarray) -> None:
             *points[origins[rows] == origin].T, "o", ms=3, mew=0, c=COLOURS[origin], label=label
         )
     axes.set_axis_off()
+    return "t-SNE of a sample of the pages, by cosine."
 
 
-def _months(axes: Axes, new: pa.Table, history: History) -> None:
+def _months(axes: Axes, new: pa.Table, history: History) -> str | None:
     effective = {run.version: run.effective_at for run, _ in history.versions}
     counts = Counter(
         (np.datetime64(f"{row['first_seen'] or effective[row['version']]:%Y-%m}"), row["origin"])
         for row in new.select(["first_seen", "version", "origin"]).to_pylist()
     )
     if not counts:
-        return
+        return None
     months = np.arange(min(counts)[0], max(counts)[0] + 1)[-36:]
     matched, mirrored = (
         np.array([counts[m, each] for m in months]) for each in ("matched", "mirrored")
@@ -131,9 +124,10 @@ def _months(axes: Axes, new: pa.Table, history: History) -> None:
     axes.set_xticks(at[::step], months[::step].astype(str))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_ylim(0, 1.15 * (matched + mirrored).max())
+    return "By first visit, with the share that was matched."
 
 
-def _names(axes: Axes, new: pa.Table, runs: list[PageRun]) -> None:
+def _names(axes: Axes, new: pa.Table, runs: list[PageRun]) -> str:
     for origin in ("mirrored", "matched"):
         rows = new.filter(pc.equal(new["origin"], origin))
         x, y = (pc.list_flatten(rows[name]).to_numpy() for name in ("distances", "similarities"))
@@ -145,9 +139,10 @@ def _names(axes: Axes, new: pa.Table, runs: list[PageRun]) -> None:
     if axes.has_data() and runs[-1].placing:
         axes.axhline(runs[-1].placing.min_similarity, c="gray", ls="--", lw=1, label="threshold")
     axes.set(xlabel="normalized edit distance", ylabel="cosine", xlim=(0, None))
+    return "One dot for each candidate of a new page."
 
 
-def _mirror(axes: Axes, runs: list[PageRun]) -> None:
+def _mirror(axes: Axes, runs: list[PageRun]) -> str:
     scores = {
         run.version: run.scores.mirror for run in runs if run.scores.mirror and run.scores.added
     }
@@ -156,9 +151,10 @@ def _mirror(axes: Axes, runs: list[PageRun]) -> None:
         axes.plot(list(scores), values, "o-", c=COLOURS[colour], label=name.replace("_", " "))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set(xlabel="version", ylim=(0, 1.05))
+    return "On held-out anchors. An error of 1 is a guess."
 
 
-def _coverage(axes: Axes, runs: list[PageRun]) -> None:
+def _coverage(axes: Axes, runs: list[PageRun]) -> str:
     runs = [run for run in runs if run.coverage is not None]
     for name, colour, some in (
         ("before", "first", [r for r in runs if r.placing]),
@@ -170,6 +166,7 @@ def _coverage(axes: Axes, runs: list[PageRun]) -> None:
             axes.plot(times, values, "o-", c=COLOURS[colour], label=f"{name} the run")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.tick_params("x", rotation=30)
+    return "The share of each run's events whose page has a vector."
 
 
 def _neighbours(placements: pa.Table, vectors: np.ndarray, first_new: int) -> str:

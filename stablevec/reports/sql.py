@@ -1,6 +1,7 @@
 """Read-only SQL over the views in views.sql."""
 
 import glob
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -41,7 +42,7 @@ def run_query(
                 database.execute(_stored_files(layout, commits))
                 database.execute(resources.files(__package__).joinpath(VIEWS).read_text())
             except duckdb.Error as error:
-                raise StoreError(f"{_brief(error)} Run `stablevec audit`.") from None
+                raise StoreError(f"{_brief(error)} Run `audit()`.") from None
             try:
                 kinds = [statement.type for statement in database.extract_statements(query)]
                 if kinds != [duckdb.StatementType.SELECT]:
@@ -52,7 +53,7 @@ def run_query(
 
 
 def _stored_files(layout: Layout, commits: list[Commit]) -> str:
-    """Takes the place of the macro in views.sql, which globs the published folders."""
+    """SQL that makes the views read the files of `commits`, not the published folders."""
     files: dict[str, list[Location]] = {table: [layout.folder(table) / EMPTY] for table in SCHEMAS}
     for commit in commits:
         files.setdefault("commits", []).append(layout.manifest(commit.number))
@@ -71,4 +72,5 @@ def _literal(path: Location) -> str:
 
 
 def _brief(error: duckdb.Error) -> str:
-    return str(error).partition("\n\nLINE")[0].expandtabs(1).strip()
+    """The message without the query, and without a server's answer, which repeats credentials."""
+    return re.split(r"\n\nLINE|(?<=status code: \d{3})", str(error))[0].expandtabs(1).strip()

@@ -19,7 +19,7 @@ from stablevec.storage.manifest import Commit
 
 
 def plan_forget(store: History, ids: pa.StringArray) -> Draft[Erasure]:
-    """Null rows go too: they hold the id."""
+    """Erase the clients `ids` from each snapshot file. Null rows hold the id, so they go too."""
     rewrites, unseen = [], ids
     for commit in store.commits:
         for key in (key for key in commit.files if table_of(key) == "clients"):
@@ -75,7 +75,7 @@ def _describe(store: History, erasure: Erasure) -> pa.Table:
 
 
 def _orphans(store: History, age: timedelta) -> list[str]:
-    """One may be a live writer's. That writer then finds the erasure, and starts again."""
+    """The files of no commit that have this `age`. A live writer that loses one starts again."""
     used = {store.layout.file(commit, key) for commit in store.commits for key in commit.files}
     used |= erased_files(store.layout, store.commits)
     latest = time.time() - age.total_seconds() if age else float("inf")
@@ -109,7 +109,7 @@ def _draft(
 def _rows_left(
     store: History, commit: Commit, key: str, ids: pa.Array | None
 ) -> Iterator[pa.Table]:
-    """Without `ids`, no vector is left."""
+    """A clients file's rows without those of `ids`, or, without `ids`, its null rows alone."""
     path, nulls = store.layout.file(commit, key), []
     parquet.verify(path, commit.files[key])
 

@@ -32,7 +32,7 @@ class CommitLog:
         self.layout = Layout(locate(root))
 
     def numbers(self) -> dict[int, object]:
-        """Each number up to the highest, with its file's identity: a listing may skip a new one."""
+        """Each commit's number, and its manifest's identity or None if the listing missed it."""
         listed = {
             int(path.name[:10]): status.identity
             for path, status in self.layout.manifest(0).parent.walk().items()
@@ -44,12 +44,12 @@ class CommitLog:
         if not self.numbers():
             raise InputError(
                 f"There is no store at {self.layout.root}. "
-                "Check the path, or make one with `stablevec train`."
+                "Check the path, or make one with `train()`."
             )
         return self
 
     def read(self, known_at: datetime | None = None) -> list[Commit]:
-        """The commits, oldest first; none if there is no store yet. Erasures always count."""
+        """The commits made by `known_at`, oldest first. Later erasures apply all the same."""
 
         def parse(listed: tuple[int, object]) -> Commit:
             path = self.layout.manifest(listed[0])
@@ -65,7 +65,7 @@ class CommitLog:
         return History(self.layout, self.read(known_at), space)
 
     def check_room(self) -> None:
-        """A store starts only where nothing else is, so all that it later holds is its own."""
+        """Refuse to make a store in a folder that holds other files, which it might delete."""
         root = self.layout.root
         if not self.numbers():
             names = {name for name in root.names() if name[0] != "."} - {"lost+found"}
@@ -74,7 +74,7 @@ class CommitLog:
                 raise InputError(f"{root} is neither a store nor an empty folder.")
 
     def migrate(self) -> list[str]:
-        """Run the steps that the store lacks, and return their names. All of them make a store."""
+        """Run the steps that the store lacks, and return their names. A new store takes all."""
         self.check_room()
         steps = [step.name for step in resources.files("stablevec.migrations").iterdir()]
         steps = sorted(step[:-3] for step in steps if step[0].isdigit() and step.endswith(".py"))
@@ -88,12 +88,12 @@ class CommitLog:
     def commit(self, space: str, plan: Plan[Kind]) -> Kind:
         """Commit what `plan` drafts, planning again whenever another writer gets in its way.
 
-        An erasure is of no one `space`, and gives "".
+        For an erasure, which is about the whole store, `space` is "".
         """
         return next(self.commit_each(self.history(space), [plan]))
 
     def commit_each(self, history: History, plans: Iterable[Plan[Kind]]) -> Iterator[Kind]:
-        """The same for one plan after another, each costing no more for all that came before."""
+        """Commit one plan after another, reading and publishing only what is new each time."""
         published = 0
         for plan in plans:
             run = None
@@ -104,7 +104,7 @@ class CommitLog:
             yield run
 
     def publish(self, commits: list[Commit] | None = None, start: int = 0) -> list[Commit]:
-        """Until the log stands still: an old state must not be the last one published."""
+        """Bring tables/ up to date, and again if others commit meanwhile. Returns the log."""
         commits = commits or self.read()
         while True:
             publish(self.layout, commits, start)
@@ -112,7 +112,7 @@ class CommitLog:
                 return commits
 
     def _extended(self, commits: list[Commit]) -> list[Commit]:
-        """With those made since. A run changes no earlier commit, so those are not read again."""
+        """`commits` and those made since. All are read again only if one of those is no run."""
         while status := (path := self.layout.manifest(len(commits))).status():
             commits = [*commits, _parsed(path, status.identity)]
             if not isinstance(commits[-1].change, Run):
@@ -149,7 +149,7 @@ class CommitLog:
             keep = True
             raise
         finally:
-            # The log, not the way out of the block, says whether the commit happened.
+            # An error may follow a commit that happened, so ask the log before deleting.
             if not keep and all(commit.id != commit_id for commit in self.read()):
                 for key in draft.tables:
                     with suppress(OSError):
@@ -181,7 +181,7 @@ class CommitLog:
 
 @lru_cache(maxsize=20_000)
 def _parsed(path: Location, identity: object) -> Commit:
-    """Parsed once, since each commit and each Feast call reads the log."""
+    """A manifest, cached by its `identity`: each commit and each Feast call reads the log."""
     return read_manifest(path)
 
 

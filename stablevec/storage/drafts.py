@@ -18,7 +18,7 @@ from stablevec.storage.schemas import FORGOTTEN, SCHEMAS
 
 Kind = TypeVar("Kind", PageRun, Snapshot, Erasure)
 Write: TypeAlias = Callable[[Iterable[pa.Table]], DataFile]
-# Whole, in parts, or a function that takes the writing to where the parts are.
+# A table, its parts, or a function that calls `Write` where the parts are, as on a Spark executor.
 Rows: TypeAlias = pa.Table | Iterable[pa.Table] | Callable[[Write], DataFile]
 
 
@@ -26,7 +26,7 @@ Rows: TypeAlias = pa.Table | Iterable[pa.Table] | Callable[[Write], DataFile]
 class Draft(Generic[Kind]):
     run: Kind
     tables: Mapping[str, Rows] = field(default_factory=dict)
-    about: Mapping[str, Change] = field(default_factory=dict)  # for rows that another run made
+    about: Mapping[str, Change] = field(default_factory=dict)  # the lineage of rewritten files
 
     def write(self, layout: Layout, commit_id: str, now: datetime) -> dict[str, DataFile]:
         """Write each table under the commit's own name, with who wrote it and when."""

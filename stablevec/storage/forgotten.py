@@ -32,7 +32,7 @@ class Forgotten:
 
 
 def read(store: History) -> Forgotten:
-    """The first `forget` draws the store's key."""
+    """The store's list. If it has none yet, an empty one with a new key."""
     parts = [
         parquet.read_checked(store.layout.file(commit, "forgotten"), file, ["key", "hash"])
         for commit in store.commits

@@ -63,7 +63,7 @@ class History:
         return self.versions[-1].run
 
     def standing(self, versions: list[Entry[PageRun]] | None = None) -> list[Entry[PageRun]]:
-        """Those of `versions`, by default all, whose pages none of them withdraws."""
+        """The `versions` (default: all) that added pages and that no revert among them undid."""
         versions = self.versions if versions is None else versions
         gone = {run.withdraws for run, _ in versions}
         return [e for e in versions if not e.run.withdraws and e.run.version not in gone]
@@ -95,7 +95,7 @@ class History:
 
     @property
     def first_event(self) -> datetime | None:
-        """Where the space's known history starts. An imported one may have none."""
+        """The time of the earliest event that a run used. An imported space may have none."""
         return min(
             filter(None, (run.window.first_event for run, _ in self.entries(Run))), default=None
         )
@@ -121,7 +121,7 @@ class History:
         return [live[as_of] for as_of in sorted(live)]
 
     def first_snapshot(self, pooling: str) -> Entry[Snapshot] | None:
-        """The one that froze the pooling's recipe, reading options and centres."""
+        """The snapshot that froze the pooling's recipe, reading options and centres."""
         return next((e for e in self.entries(Snapshot) if e.run.pooling == pooling), None)
 
     def read(
@@ -153,7 +153,7 @@ class History:
 
 
 def time_after(commits: list[Commit]) -> datetime:
-    """Now, unless a clock was set back: later commits win ties, so their times must rise."""
+    """Now, or just after the last commit if a clock was set back: commit times must rise."""
     return max([clock.now(), *(commit.committed_at + clock.TICK for commit in commits[-1:])])
 
 

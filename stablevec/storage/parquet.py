@@ -2,8 +2,6 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,54 +11,25 @@ from stablevec.filesystem import Location
 from stablevec.storage.manifest import DataFile
 from stablevec.storage.schemas import ROW_GROUP, VECTOR
 
-LARGE_WRITE = 1 << 20
-
-
-class _Hashing:
-    """Passes bytes on to a file and sums them up, on a thread that runs beside their encoding."""
-
-    closed = False
-
-    def __init__(self, file: BinaryIO, helper: ThreadPoolExecutor) -> None:
-        self.digest, self.size = hashlib.sha256(), 0
-        self._file, self._helper = file, helper
-        self._waiting: list[bytes] = []
-        self._busy: Future[None] | None = None
-
-    def write(self, content: bytes) -> None:
-        self._waiting.append(content)
-        self.size += len(content)
-        if len(content) > LARGE_WRITE or len(self._waiting) > 100:
-            self._busy = self._helper.submit(self._store, self._take())
-
-    def finish(self) -> None:
-        self._store(self._take())
-
-    def _take(self) -> list[bytes]:
-        if self._busy:
-            self._busy.result()
-        taken, self._waiting = self._waiting, []
-        return taken
-
-    def _store(self, contents: list[bytes]) -> None:
-        for content in contents:
-            self.digest.update(content)
-            self._file.write(content)
-
 
 def write_table(path: Location, schema: pa.Schema, parts: Iterable[pa.Table]) -> DataFile:
-    """Each part starts a new row group."""
-    # Floats gain nothing from compression or dictionaries. Left plain, in one page per row
-    # group, they can be mapped into memory as they lie: see `VectorFile`.
+    """Write `parts` as one Parquet file. Each part starts a new row group."""
+    vectors = [f"{field.name}.list.element" for field in schema if field.type == VECTOR]
     small, rows = [field.name for field in schema if field.type != VECTOR], 0
     distinct = ("page", "client_id", "checksum")
-    with path.create() as file, ThreadPoolExecutor(1) as helper:
+    with path.create() as file:
+        # `VectorFile` maps a row group's vectors into memory, so they must be one plain page.
         with pq.ParquetWriter(
-            sink := _Hashing(file, helper),
+            file,
             schema,
+            data_page_version="2.0",
             data_page_size=1 << 30,
             write_batch_size=1 << 30,
-            compression=dict.fromkeys(small, "snappy"),
+            max_rows_per_page=ROW_GROUP,
+            use_content_defined_chunking=False,
+            use_compliant_nested_type=True,
+            column_encoding=dict.fromkeys(vectors, "PLAIN"),
+            compression=dict.fromkeys(small, "snappy") | dict.fromkeys(vectors, "none"),
             use_dictionary=[name for name in small if name not in distinct],
             write_statistics=small,
             write_page_checksum=True,
@@ -68,8 +37,11 @@ def write_table(path: Location, schema: pa.Schema, parts: Iterable[pa.Table]) ->
             for part in filter(len, parts):
                 writer.write_table(part, ROW_GROUP)
                 rows += len(part)
-        sink.finish()
-    return DataFile(rows=rows, bytes=sink.size, sha256=sink.digest.hexdigest())
+        size = file.tell()
+        file.seek(0)
+        return DataFile(
+            rows=rows, bytes=size, sha256=hashlib.file_digest(file, "sha256").hexdigest()
+        )
 
 
 def whole_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:

@@ -9,13 +9,11 @@ from stablevec.storage.manifest import Commit
 
 
 def publish(layout: Layout, commits: list[Commit], start: int) -> None:
-    """If all that came after the first `start` commits are runs, the older are not looked at."""
+    """Publish `commits`. The first `start` are taken as done, if only runs follow them."""
     if start and all(isinstance(commit.change, Run) for commit in commits[start:]):
-        for source, target in (link for commit in commits[start:] for link in layout.links(commit)):
-            with suppress(FileNotFoundError):
-                source.copy_to(target)
-        return
-    present = (layout.root / "tables").walk() | layout.scratch.walk()
+        commits, present = commits[start:], {}
+    else:
+        present = (layout.root / "tables").walk() | layout.scratch.walk()
     erased = erased_files(layout, commits) & present.keys()
     # A source that is gone is the audit's to name, or was erased by a later commit.
     for commit in commits:

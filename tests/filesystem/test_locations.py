@@ -10,11 +10,12 @@ import pyarrow.parquet as pq
 import pytest
 from logs import SMALL, day, read, vectors
 from obstore.exceptions import GenericError
+from obstore.store import S3Store
 from repos import CLIENTS, offline, online, open_repo, versions
 
 from stablevec import InputError, Store, StoreError, UnknownOutcomeError, clock
 from stablevec.feast import definitions
-from stablevec.filesystem import locate, s3
+from stablevec.filesystem import buckets, locate
 
 
 @pytest.fixture(params=["local", "s3"])
@@ -42,6 +43,29 @@ def test_the_operations(root):
     one.remove(), one.remove()
     assert {path: each.size for path, each in root.walk().items()} == {other: 10, root / "new": 10}
     assert (root / "**/oth*").matches() == [other] and (root / "b").matches() == [root / "b"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "found"),
+    [
+        ("*", {"a", "b.csv"}),
+        ("a/*/x.csv", {"a/1/x.csv", "a/2/x.csv"}),
+        ("a/[!1]/?.csv", {"a/2/x.csv"}),
+        ("**/*.csv", {"b.csv", "a/1/x.csv", "a/2/x.csv"}),
+        ("a/*.csv", set()),
+    ],
+)
+def test_globs(root, pattern, found):
+    for name in ("b.csv", "a/1/x.csv", "a/2/x.csv", "a/2/y.txt"):
+        (root / name).put(b"1", root.parent)
+    assert set((root / pattern).matches()) == {root / name for name in found}
+
+
+@pytest.mark.parametrize("name", ["españa", "a b[1]%20", "a#b?c"])
+def test_a_store_under_an_odd_name(root, events, name):
+    store = Store(str(root / name))
+    pages = store.train("app", events, until=day(30), **SMALL).pages()
+    assert store.sql("select page from pages order by 1")["page"] == pages["page"].sort()
 
 
 def test_one_of_many_racing_puts_wins(root):
@@ -132,25 +156,18 @@ def test_five_racing_processes_lose_nothing_and_duplicate_nothing(root, events, 
 
 @pytest.mark.parametrize("arrives", ["at once", "late"])
 def test_a_commit_whose_answer_is_lost(bucket, events, monkeypatch, arrives):
-    space, real, late = Store(bucket).train("app", events, until=day(30), **SMALL), s3._bucket, []
+    space, real, late = Store(bucket).train("app", events, until=day(30), **SMALL), S3Store.put, []
 
-    class Flaky:
-        def __init__(self, *settings):
-            self.bucket = real(*settings)
-
-        def __getattr__(self, name):
-            return getattr(self.bucket, name)
-
-        def put(self, key, *given, **options):
-            if not key.startswith("commits/"):
-                return self.bucket.put(key, *given, **options)
-            late.append(lambda: self.bucket.put(key, *given, **options))
-            if arrives == "at once":
-                late.pop()()
-            raise GenericError("timed out")
+    def put(client, key, *given, **options):
+        if not key.startswith("commits/"):
+            return real(client, key, *given, **options)
+        late.append(lambda: real(client, key, *given, **options))
+        if arrives == "at once":
+            late.pop()()
+        raise GenericError("timed out")
 
     with monkeypatch.context() as patch:
-        patch.setattr(s3, "_bucket", Flaky)
+        patch.setattr(S3Store, "put", put)
         if arrives == "at once":
             assert not space.pool(events, as_of=day(30)).repeated
         else:
@@ -166,5 +183,5 @@ def test_errors_name_the_cause_but_no_credentials(bucket, cli):
     assert refused.code == 2 and "hunter2" not in refused.err
     assert "NoSuchBucket" in cli("audit", "--store", f"{bucket}-typo/x").err
     answer = "status code: 403 Forbidden: <Code>InvalidAccessKeyId</Code><AWSAccessKeyId>AKIA1"
-    failure = s3.failure_at(locate(bucket), GenericError(answer))
+    failure = buckets.failure_at(locate(bucket), GenericError(answer))
     assert isinstance(failure, PermissionError) and str(failure) == f"{bucket}: InvalidAccessKeyId."

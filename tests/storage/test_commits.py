@@ -185,12 +185,14 @@ def test_a_replay_sees_an_erasure_between_its_dates(space, store, events, monkey
     assert store.audit().ok and not store.audit().notes
 
 
-@pytest.mark.parametrize("rows", [10, 100_000], ids=["at the end", "on the helper thread"])
+@pytest.mark.parametrize("rows", [10, 100_000], ids=["small", "large"])
 def test_a_write_that_fails_is_not_lost(monkeypatch, tmp_path, rows):
     def write(_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(DiskLocation, "create", lambda _: nullcontext(SimpleNamespace(write=write)))
+    monkeypatch.setattr(
+        DiskLocation, "create", lambda _: nullcontext(SimpleNamespace(write=write, closed=False))
+    )
     table = pa.table({"embedding": to_lists(np.ones((rows, 40)))})
     with pytest.raises(OSError, match="No space left"):
         write_table(DiskLocation(str(tmp_path / "a")), table.schema, [table])

@@ -6,34 +6,42 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cache
-from typing import Any, BinaryIO, Self
+from itertools import accumulate
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+import obstore
 import pyarrow as pa
+from fsspec.utils import glob_translate
 from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError, PreconditionError
+from obstore.fsspec import FsspecStore
 from obstore.store import S3Store
 
 from stablevec.errors import InputError, UnknownOutcomeError
 from stablevec.filesystem.location import Location, Status
 
+if TYPE_CHECKING:
+    from obstore import Bytes, ObjectMeta, PutMode
+    from obstore.store import ClientConfig, RetryConfig
+
 LARGEST_COPY = 5 * 10**9  # bytes that S3 copies in one request
-RETRIES: Any = {"max_retries": 5, "retry_timeout": timedelta(minutes=3)}
+RETRIES: "RetryConfig" = {"max_retries": 5, "retry_timeout": timedelta(minutes=3)}
 
 
-def client_options() -> Any:
+def client_options() -> "ClientConfig":
     endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT") or ""
     return {"allow_http": endpoint.startswith("http://"), "timeout": timedelta(minutes=30)}
 
 
 @cache
 def _bucket(name: str, settings: frozenset[tuple[str, str]]) -> S3Store:
-    """obstore reads the AWS_* `settings` itself. They are here to tell when they change."""
+    """obstore reads the AWS_* `settings` itself. They are passed to renew the cached client."""
     return S3Store(name, client_options=client_options(), retry_config=RETRIES)
 
 
-class S3Location(Location):
+class BucketLocation(Location):
     readers = 16
 
     @classmethod
@@ -46,25 +54,23 @@ class S3Location(Location):
     def key(self) -> str:
         return self.path.removeprefix("s3://").partition("/")[2]
 
-    def file_system(self) -> Any:
-        from stablevec.filesystem.s3_files import S3Files
-
-        return S3Files()
+    def file_system(self) -> FsspecStore:
+        return _Files("s3", client_options=client_options(), retry_config=RETRIES)
 
     def status(self) -> Status | None:
-        with suppress(FileNotFoundError), self._request() as bucket:
+        with suppress(FileNotFoundError), self.request() as bucket:
             return _status(bucket.head(self.key)) if self.key else None
         return None
 
     def walk(self) -> dict[Self, Status]:
         root = type(self)(self.path.removesuffix(self.key))
-        with self._request() as bucket:
+        with self.request() as bucket:
             found = bucket.list(self.key or None).collect()
         # Consoles and Hadoop mark a folder with an empty object.
         return {root / each["path"]: _status(each) for each in found if each["size"]}
 
     def names(self) -> set[str]:
-        with self._request() as bucket:
+        with self.request() as bucket:
             found = bucket.list_with_delimiter(self.key or None)
         paths = [*found["common_prefixes"], *(each["path"] for each in found["objects"])]
         return {path.rpartition("/")[2] for path in paths if path != self.key}
@@ -73,41 +79,39 @@ class S3Location(Location):
         start = re.split(r"[*?\[]", self.path)[0]
         if start == self.path or self.status():
             return [self] if self.status() or self.walk() else []
-        wild = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-        parts = re.split(r"(\*\*/?|[*?]|\[[\w-]+\])", self.path)
-        pattern = "".join(wild.get(p, p) if at % 2 else re.escape(p) for at, p in enumerate(parts))
-        found = (
-            re.match(f"{pattern}(?=/|$)", file.path) for file in type(self)(start).parent.walk()
-        )
-        return [type(self)(path) for path in {match[0] for match in found if match}]
+        pattern = re.compile(glob_translate(re.sub(r"/\*\*(?=[^/])", "/**/*", self.path)))
+        files = type(self)(start).parent.walk()
+        paths = {
+            path for file in files for path in accumulate(file.path.split("/"), "{}/{}".format)
+        }
+        return [type(self)(path) for path in paths if pattern.match(path)]
 
     def open(self) -> pa.NativeFile:
-        with self._request() as bucket:
-            return pa.PythonFile(Reader(self, bucket.head(self.key)["size"]), "r")
+        return pa.PythonFile(_Reader(self), "r")
 
     def read(self) -> bytes:
-        with self._request() as bucket:
+        with self.request() as bucket:
             return bytes(bucket.get(self.key).bytes())
 
     def view(self, start: int, length: int) -> np.ndarray:
-        with self._request() as bucket:
-            content: Any = bucket.get_range(self.key, start=start, length=length) if length else b""
-        return np.frombuffer(content, np.uint8)
+        with self.request() as bucket:
+            content = bucket.get_range(self.key, start=start, length=length) if length else b""
+        return np.frombuffer(memoryview(content), np.uint8)
 
     @contextmanager
-    def create(self) -> Iterator[BinaryIO]:
+    def create(self) -> Iterator[io.BufferedRandom]:
         with tempfile.TemporaryFile() as file:
             yield file
             file.seek(0)
-            with self._request() as bucket:
+            with self.request() as bucket:
                 bucket.put(self.key, file, chunk_size=1 << 24, max_concurrency=4)
 
     def put(self, content: bytes, scratch: Self, replace: bool = False) -> bool:
         """A put whose answer is lost may have happened, so any failure is followed by a read."""
         failure: OSError
         try:
-            with self._request() as bucket:
-                mode: Any = "overwrite" if replace else "create"
+            with self.request() as bucket:
+                mode: PutMode = "overwrite" if replace else "create"
                 bucket.put(self.key, content, mode=mode, use_multipart=False)
             return True
         except PermissionError:
@@ -126,18 +130,19 @@ class S3Location(Location):
         if not replace and target.status():
             return
         status = self.status()
-        with self._request() as bucket:
+        with self.request() as bucket:
             if status and status.size > LARGEST_COPY:
                 bucket.put(target.key, iter(bucket.get(self.key)), chunk_size=1 << 26)
             else:
                 bucket.copy(self.key, target.key)
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError), self._request() as bucket:
+        with suppress(FileNotFoundError), self.request() as bucket:
             bucket.delete(self.key)
 
     @contextmanager
-    def _request(self) -> Iterator[S3Store]:
+    def request(self) -> Iterator[S3Store]:
+        """The bucket's client. What it raises inside the block becomes a plain OSError."""
         settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
         try:
             yield _bucket(self.path.split("/")[2], settings)
@@ -145,7 +150,7 @@ class S3Location(Location):
             raise failure_at(self, error) from None
 
 
-def failure_at(place: Location, error: Exception) -> OSError:
+def failure_at(location: Location, error: Exception) -> OSError:
     """Only the error's code is passed on: a server's full answer repeats the access key."""
     text = str(error)
     code = re.search(r"<Code>(\w+)<|status code: (\d+ [\w ]+)", text[max(text.find("<Code>"), 0) :])
@@ -159,29 +164,41 @@ def failure_at(place: Location, error: Exception) -> OSError:
         cause = "a key here has an empty part, . or .."
     elif re.search(r"status code: 40[13]", text):
         kind = PermissionError
-    return kind(f"{place}: {cause}.")
+    return kind(f"{location}: {cause}.")
 
 
-def _status(listed: Any) -> Status:
+def _status(listed: "ObjectMeta") -> Status:
     return Status(listed["size"], listed["last_modified"].timestamp(), listed["e_tag"])
 
 
-class Reader(io.RawIOBase):
-    def __init__(self, place: S3Location, size: int, kind: type = memoryview) -> None:
-        self._place, self._size, self._kind, self._at = place, size, kind, 0
+class _Files(FsspecStore):
+    """obstore's file system for DuckDB. It would cut a URL at `#` or `?`, so it gets bare paths."""
+
+    protocol, cachable = "s3", False
+
+    def glob(self, path: str) -> list[str]:
+        return sorted(map(str, BucketLocation(path).matches()))
+
+    def size(self, path: str) -> int:
+        return self.info(path.partition("://")[2])["size"]
+
+    def modified(self, path: str) -> datetime:
+        return super().modified(path.partition("://")[2])
+
+
+class _Reader(io.IOBase):
+    """obstore's reader as a Python file, whose errors show no credentials."""
+
+    def __init__(self, location: BucketLocation) -> None:
+        with location.request() as bucket:
+            self._location, self._file = location, obstore.open_reader(bucket, location.key)
 
     def readable(self) -> bool:
         return True
 
-    def seekable(self) -> bool:
-        return True
-
     def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = offset + (0, self._at, self._size)[whence]
-        return self._at
+        return self._file.seek(offset, whence)
 
-    def read(self, size: int = -1) -> Any:
-        left = max(self._size - self._at, 0)
-        content = self._place.view(self._at, left if size < 0 else min(size, left))
-        self._at += len(content)
-        return self._kind(content)
+    def read(self, size: int | None = None) -> "Bytes":
+        with self._location.request():
+            return self._file.read(size)

@@ -1,10 +1,14 @@
-"""Instants and durations. Arrays hold microseconds since 1970; all else is a UTC datetime."""
+"""Instants, intervals and durations. Arrays hold microseconds since 1970, and all else is UTC."""
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
+from typing import TYPE_CHECKING, NamedTuple
 from zoneinfo import ZoneInfo
 
 from stablevec.errors import InputError
+
+if TYPE_CHECKING:
+    import numpy as np
 
 When = str | date | datetime
 
@@ -14,8 +18,26 @@ DAY = 86_400_000_000  # in microseconds
 _SECONDS = {"w": 604_800, "d": 86_400, "h": 3_600, "m": 60, "s": 1}
 
 
+class Interval(NamedTuple):
+    """The times from `since` up to, but without, `until`."""
+
+    since: datetime
+    until: datetime
+
+    def holds(self, times: "np.ndarray") -> "np.ndarray":
+        """Whether each of the `times`, in microseconds, lies inside."""
+        return (times >= micros(self.since)) & (times < micros(self.until))
+
+
 def now() -> datetime:
     return datetime.now(UTC)
+
+
+def past(moment: datetime) -> datetime:
+    """The same moment, unless it is still to come."""
+    if moment > now():
+        raise InputError(f"{show(moment)} is in the future, so its events are not all in.")
+    return moment
 
 
 def instant(when: When, timezone: str = "UTC") -> datetime:

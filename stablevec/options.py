@@ -1,4 +1,4 @@
-"""Every option, declared once for the Python interface, the command line and the manifest."""
+"""The options that a run records, each with its default, its checks and its description."""
 
 import codecs
 import re
@@ -26,8 +26,15 @@ from stablevec.presets import SOURCES, STOP_WORDS
 ALL_DATES = "36500d"
 
 
-def flag(option: str) -> str:
-    return "--" + option.replace("_", "-")
+Exporter = Literal["ga4", "snowplow", "segment"]
+DateOrder = Literal["dmy", "mdy", "ymd"]
+Engine = Literal["local", "spark"]
+Trainer = Literal["skipgram", "stems", "lsa", "lsa-autoencoder", "glove", "cbow", "lstm"]
+Preset = Literal["default", "paper"]
+Mirror = Literal["ridge", "svd", "dense", "resnet", "attention", "gru"]
+Loss = Literal["mse", "cosine"]
+Match = Literal["mean", "best"]
+MethodName = Literal["mean", "time-weighted", "vlad"]
 
 
 def _zone(name: str) -> str:
@@ -69,16 +76,10 @@ class Options(Record):
         except ValidationError as error:
             fault = error.errors()[0]
             reason = fault["msg"].removeprefix("Value error, ")
-            raise InputError(f"{flag(str(fault['loc'][0]))}: {reason}.") from None
+            raise InputError(f"`{fault['loc'][0]}`: {reason}.") from None
 
-    def flags(self) -> str:
-        return " ".join(f"{flag(name)} {value}" for name, value in self if value)
-
-
-def refuse_unknown(given: Mapping[str, Any], *groups: type[Options]) -> None:
-    known = [name for group in groups for name in group.options()]
-    if unknown := sorted(given.keys() - known):
-        raise InputError(f'There is no option "{unknown[0]}" here (found: {", ".join(known)}).')
+    def __str__(self) -> str:
+        return ", ".join(f"`{name}={value!r}`" for name, value in self if value)
 
 
 def _pattern(pattern: str) -> str:
@@ -107,16 +108,19 @@ class Cleaning(Options):
         words = given.get("stop_words")
         if words and isinstance(words, str | Path):
             if not Path(words).is_file():
-                raise InputError(f"--stop-words takes a file of words, and there is no {words}.")
+                raise InputError(f"`stop_words` takes a file of words, and there is no {words}.")
             words = re.split(r"[\s,]+", Path(words).read_text("utf-8-sig", "replace"))
         return cls().updated({**given, "stop_words": None if words is None else " ".join(words)})
 
 
 class Reading(Options):
-    """How rows become events and sessions. A space remembers what it was trained with."""
+    """How rows become events and sessions. A space remembers what it was trained with.
 
-    source: Literal["ga4", "snowplow", "segment"] | None = Field(
-        default=None, description="The tool that exported the events: sets the columns and --where."
+    A column that is None is looked for under its usual names, and one that is "" is not read.
+    """
+
+    source: Exporter | None = Field(
+        default=None, description="The tool that exported the events: sets the columns and `where`."
     )
     client_column: str | None = Field(
         default="client_id", description="Column with the client's id, or the document's."
@@ -144,7 +148,7 @@ class Reading(Options):
     timezone: Annotated[str, AfterValidator(_zone)] = Field(
         default="UTC", description="Zone of times that name none, in events and in options."
     )
-    date_order: Literal["dmy", "mdy", "ymd"] | None = Field(
+    date_order: DateOrder | None = Field(
         default=None, description="How to read dates such as 03/04/24."
     )
     encoding: Annotated[str, AfterValidator(_encoding)] = Field(
@@ -169,8 +173,9 @@ class Reading(Options):
             return start.updated(given)
         return cls().updated(given)
 
-    def instant(self, when: clock.When | None) -> datetime | None:
-        return None if when is None else clock.instant(when, self.timezone)
+    def instant(self, when: object) -> datetime | None:
+        """A time that users gave, if they gave one, taken in `timezone`."""
+        return None if when is None else clock.instant(str(when), self.timezone)
 
 
 def _memory(size: int) -> int:
@@ -182,7 +187,7 @@ def _memory(size: int) -> int:
 class Resources(Options):
     """Where a run computes. It is not recorded, since no result depends on it."""
 
-    engine: Literal["local", "spark"] | None = Field(
+    engine: Engine | None = Field(
         default=None, description="Where events are read: here, unless they are a Spark DataFrame."
     )
     memory_limit: Annotated[ByteSize, AfterValidator(_memory)] | None = Field(
@@ -198,9 +203,7 @@ class Resources(Options):
 class Training(Options):
     """How a space is trained. Each refresh trains its fresh model the same way."""
 
-    trainer: Literal["skipgram", "stems", "lsa", "lsa-autoencoder", "glove", "cbow", "lstm"] = (
-        Field(default="skipgram", description="Training method; stems for text.")
-    )
+    trainer: Trainer = Field(default="skipgram", description="Training method; stems for text.")
     dim: int = Field(
         default=40, ge=2, le=limits.DIM, description="Length of a vector; 300 for text."
     )
@@ -236,18 +239,18 @@ class Admission(Options):
 class Placing(Options):
     """How a refresh places new pages."""
 
-    preset: Literal["default", "paper"] = Field(
+    preset: Preset = Field(
         default="default", description="paper: the paper's matcher rule, and its GRU mirror."
     )
-    mirror: Literal["ridge", "svd", "dense", "resnet", "attention", "gru"] = Field(
+    mirror: Mirror = Field(
         default="ridge", description="Map from the fresh model to the frozen space."
     )
-    loss: Literal["mse", "cosine"] = Field(default="mse", description="Loss of a neural mirror.")
+    loss: Loss = Field(default="mse", description="Loss of a neural mirror.")
     dropout: float = Field(default=0.2, ge=0, lt=1, description="Dropout of a neural mirror.")
     max_error: float = Field(
         default=0.75, gt=0, le=1e6, description="The gate: the mirror's largest relative error."
     )
-    match: Literal["mean", "best"] = Field(
+    match: Match = Field(
         default="mean", description="What a match takes: its candidates' mean, or the nearest one."
     )
     max_distance: float = Field(
@@ -265,9 +268,7 @@ class Placing(Options):
 class Pooling(Options):
     """A recipe for client vectors, frozen under its name by the first snapshot."""
 
-    method: Literal["mean", "time-weighted", "vlad"] = Field(
-        default="mean", description="How page vectors are combined."
-    )
+    method: MethodName = Field(default="mean", description="How page vectors are combined.")
     window: Duration = Field(default="365d", description="How far back a snapshot looks.")
     centres: int | None = Field(
         default=None, ge=1, le=1000, description="K, the number of centres of vlad: 10 by default."
@@ -284,5 +285,8 @@ class Pooling(Options):
         defaults = own.get(recipe.method, {})
         for name in {"centres", "max_dwell"} - defaults.keys():
             if getattr(recipe, name):
-                raise InputError(f"{flag(name)} is no option of --method {recipe.method}.")
+                raise InputError(f"`{name}` is no option of `method={recipe.method!r}`.")
         return recipe.updated(defaults).updated(given)
+
+
+GROUPS = (Cleaning, Reading, Resources, Training, Admission, Placing, Pooling)

@@ -1,4 +1,4 @@
-"""What `--source` and `--stop-words` stand for. A space records the values, not these names."""
+"""What `source` and `stop_words` stand for. A space records the values, not these names."""
 
 _GA4_PARAMETER = "[p.value.{1} for p in event_params if p.key = '{0}'][1]"
 _GA4_URL = _GA4_PARAMETER.format("page_location", "string_value")

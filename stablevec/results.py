@@ -1,4 +1,4 @@
-"""What each run records: its events, its parameters and its results."""
+"""What comes back from a run, which is also what its manifest records."""
 
 from datetime import datetime
 from typing import Annotated, Any, Literal
@@ -29,7 +29,7 @@ class Tally(Record):
             "dated in the future": self.future,
             lacking: self.incomplete,
             "in copies of another file": self.copied,
-            "rows that fail --where": self.filtered,
+            "rows that fail `where`": self.filtered,
             "rows without words": self.empty,
         }
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
@@ -46,6 +46,10 @@ class Window(Record):
     fingerprint: str = ""
     text: bool = False  # whether the events are words
     undated: bool = False  # whether they had no dates, and count as just before `until`
+
+    @property
+    def interval(self) -> clock.Interval:
+        return clock.Interval(self.since, self.until)
 
     def __str__(self) -> str:
         when = f"{clock.show(max(self.since, clock.EPOCH))} to {clock.show(self.until)}"
@@ -147,9 +151,9 @@ class PageRun(Run):
         return (
             f"The gate refuses this refresh. The relative error on held-out anchors is "
             f"{mirror.relative_error:.2f}, and {mirror.linear_error:.2f} for a linear map; 1 is no "
-            f"better than the mean vector, and --max-error is {placing.max_error}. Check that the "
-            "input is this space's, or widen the window with --since. If the pages have really "
-            "changed (see `stablevec drift`), train a new space."
+            f"better than the mean vector, and `max_error` is {placing.max_error}. Check that the "
+            "input is this space's, or widen the window with `since`. If the pages have really "
+            "changed (see `drift()`), train a new space."
         )
 
     @property
@@ -222,7 +226,9 @@ class Snapshot(Run):
         headline = f"{self.space} as of {clock.show(self.as_of)}: {self.outcome}"
         details = [f"events covered: {self.coverage:.1%}, by version {self.version}"]
         if self.newer:
-            details += [f"version {self.newer} is now effective then: --replace would pool with it"]
+            details += [
+                f"version {self.newer} is now effective then: `replace=True` would pool with it"
+            ]
         if self.withdrawn_at:
             when = clock.show(self.withdrawn_at)
             details += [f"null from the revert at {when}: pool as of that time or later"]
@@ -283,7 +289,7 @@ class Erasure(Record):
             f"files, and {len(self.orphans):,} stray files."
         ]
         if self.kind == "forget":
-            online = "not reached without --repo; its next materialization erases them"
+            online = "not reached without `repo`; its next materialization erases them"
             online = online if self.views is None else ", ".join(self.views) or "no view of clients"
             lines += [f"  clients newly kept out of snapshots: {self.clients:,}"]
             lines += [f"  found in no snapshot: {self.unseen:,} of the ids"] * bool(self.unseen)

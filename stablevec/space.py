@@ -1,50 +1,58 @@
-"""A space: one coordinate system that grows by versions and never moves."""
+"""A space: one coordinate system that grows by versions and never moves.
 
-import os
-from collections.abc import Iterable, Sequence
+Modules that need numba, scikit-learn or matplotlib are imported by the methods that use them.
+"""
+
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 import numpy as np
 import pyarrow as pa
 
-from stablevec import clock, rules
+from stablevec import clock
 from stablevec.clock import When
 from stablevec.errors import InputError
 from stablevec.exchange.writing import write_vectors
+from stablevec.keywords import (
+    DownstreamOptions,
+    File,
+    ImportOptions,
+    MirrorOptions,
+    PoolOptions,
+    RefreshOptions,
+    TrainOptions,
+    WindowOptions,
+    takes_options,
+)
 from stablevec.reports import lookups
-from stablevec.results import Explanation, PageRun
+from stablevec.results import Explanation, PageRun, Snapshot
+from stablevec.runs import checks
 from stablevec.storage.commits import CommitLog
 from stablevec.storage.history import History
 from stablevec.storage.layout import check_name
 from stablevec.storage.schemas import from_lists
+from stablevec.tables import Source
 
 if TYPE_CHECKING:
-    from contextlib import AbstractContextManager
-
     from stablevec.evaluation.drift import Drift
-    from stablevec.events.engine import Engine
     from stablevec.pooling.live import Pooler
-
-PathLike = str | os.PathLike[str]
 
 
 class Space:
-    """Get one from `Store.train` or `Store.space`. Every call sees the latest commits.
+    """The space `name` in the store at `store`. Get one from `Store.train` or `Store.space`.
 
-    `events` is a file, folder or glob, a list of them, an Arrow table, or a DataFrame of pandas,
-    Polars or Spark. `options` are the fields of the models in `stablevec.options`; `train`,
-    `refresh` and `pool` all take Resources. Asking again for a run that was already made changes
-    nothing and returns that run, with `repeated` set.
+    Every call sees the latest commits. Asking again for a run that was already made changes nothing
+    and returns that run, with `repeated` set.
     """
 
-    def __init__(self, store: PathLike, name: str) -> None:
+    def __init__(self, store: File, name: str) -> None:
         self.name = check_name(name, "space")
-        self._log = CommitLog(store)
+        self._commits = CommitLog(store)
 
     def __repr__(self) -> str:
-        return f"<Space {self.name} in {self._log.layout.root}>"
+        return f"<Space {self.name} in {self._commits.layout.root}>"
 
     @property
     def version(self) -> int:
@@ -53,131 +61,120 @@ class Space:
 
     @property
     def dim(self) -> int:
+        """The length of a page's vector."""
         return self._history().dim()
 
-    def train(
-        self,
-        events: Any,
-        *,
-        since: When | None = None,
-        until: When | None = None,
-        text: bool = False,
-        **options: Any,
-    ) -> PageRun:
-        """Make version 1 from the events in the window. Takes Reading, Training, Admission.
+    @takes_options
+    def train(self, events: Source, **options: Unpack[TrainOptions]) -> PageRun:
+        """Make version 1 from `events`, and return the run.
 
-        With `text`, they are documents, and it takes Cleaning too.
+        `events` is a file, folder or glob, a list of them, an Arrow table, or a DataFrame of
+        pandas, Polars or Spark.
         """
-        from stablevec.runs import first  # numba and scipy: only those who compute wait for them
+        from stablevec.runs.resources import machine_for
+        from stablevec.runs.train import Train
 
-        with _engine(events, options) as engine:
-            return first.train(self._log, self.name, events, since, until, text, options, engine)
+        job = Train(self._history_of_new(), options)
+        with machine_for(events, options) as machine:
+            evidence = job.read(events, machine)
+            return next(job.commit(self._commits, [evidence]))
 
-    def import_vectors(
-        self,
-        path: PathLike | None = None,
-        *,
-        model: str | None = None,
-        words: PathLike | Iterable[str] | None = None,
-        effective_at: When | None = None,
-        text: bool = False,
-        **options: Any,
-    ) -> PageRun:
-        """Make version 1 from another tool's vectors, or a Hugging Face `model`'s for `words`.
+    @takes_options
+    def import_vectors(self, path: File | None = None, **options: Unpack[ImportOptions]) -> PageRun:
+        """Make version 1 from the vectors that another tool saved at `path`, and return the run.
 
-        Takes Reading, Admission and, with `text`, Cleaning, for later runs.
+        The options about reading events are remembered for later runs.
         """
-        from stablevec.exchange.pretrained import embed_words
-        from stablevec.exchange.reading import read_vectors
-        from stablevec.runs import first
+        from stablevec.runs.train import Train
 
-        if path is not None and model is None and words is None:
-            read = partial(read_vectors, path)
-        elif path is None and model is not None and words is not None:
-            read, text = partial(embed_words, model, words), True
-        else:
-            raise InputError("Give either a file of vectors, or --model and --words.")
-        return first.import_vectors(self._log, self.name, read, effective_at, text, options)
+        job = Train(self._history_of_new(), options)
+        evidence = job.read_outside(path, options)
+        return next(job.commit(self._commits, [evidence]))
 
+    @overload
+    def refresh(
+        self, events: Source | None = None, *, every: None = None, **options: Unpack[RefreshOptions]
+    ) -> PageRun: ...
+    @overload
+    def refresh(
+        self, events: Source | None, *, every: str, **options: Unpack[RefreshOptions]
+    ) -> list[PageRun]: ...
+    @takes_options
     def refresh(
         self,
-        events: Any = None,
+        events: Source | None = None,
         *,
-        since: When | None = None,
-        until: When | None = None,
         every: str | None = None,
-        vectors: PathLike | None = None,
-        allow_partial: bool = False,
-        dry_run: bool = False,
-        **options: Any,
-    ) -> Any:
-        """Append the window's new pages as the next version. Takes Reading, Admission, Placing.
+        **options: Unpack[RefreshOptions],
+    ) -> PageRun | list[PageRun]:
+        """Append the new pages of `events` as the next version, and return the run.
 
-        Returns a `PageRun`; with `every`, a list of one for each date.
+        With `every`, such as "1mo" or "7d", it replays a range of dates and returns a run for each.
         """
         from stablevec.runs.refresh import Refresh
+        from stablevec.runs.resources import machine_for
 
-        if dry_run and every:
-            raise InputError("--dry-run shows one refresh, so it takes no --every.")
-        history = self._history()
-        with _engine(events, options) as engine:
-            job = Refresh.read(history, events, vectors, (since, until, every), options, engine)
-            plans = [
-                partial(job.plan, span=span, allow_partial=allow_partial) for span in job.steps
-            ]
-            if dry_run:
-                return plans[0](history, dry_run=True).run
-            if not plans:  # a killed replay may have left only this to do
-                self._log.publish()
-            runs = [*self._log.commit_each(history, plans)]
+        job = Refresh(self._history(), every, options)
+        with machine_for(events, options) as machine:
+            windows = job.read(events, machine)
+            if options.get("dry_run"):
+                return job.plan(job.history, windows[0]).run
+            runs = list(job.commit(self._commits, windows))
         return runs if every else runs[0]
 
+    @overload
     def pool(
-        self,
-        events: Any,
-        *,
-        as_of: When | None = None,
-        every: str | None = None,
-        start: When | None = None,
-        name: str | None = None,
-        replace: bool = False,
-        allow_partial: bool = False,
-        **options: Any,
-    ) -> Any:
-        """Snapshot each client's vector from its events before `as_of`. Takes Reading, Pooling.
+        self, events: Source, *, every: None = None, **options: Unpack[PoolOptions]
+    ) -> Snapshot: ...
+    @overload
+    def pool(
+        self, events: Source, *, every: str, **options: Unpack[PoolOptions]
+    ) -> list[Snapshot]: ...
+    @takes_options
+    def pool(
+        self, events: Source, *, every: str | None = None, **options: Unpack[PoolOptions]
+    ) -> Snapshot | list[Snapshot]:
+        """Store each client's vector from its `events` before `as_of`, and return the snapshot.
 
-        Returns a `Snapshot`; with `every`, a list of one for each date from `start` to `as_of`.
+        With `every`, such as "1mo" or "7d", it returns one for each date from `start` to `as_of`.
         """
-        from stablevec.runs.pool import pool
+        from stablevec.runs.pool import Pool
+        from stablevec.runs.resources import machine_for
 
-        history, dates = self._history(), (start, as_of, every)
-        with _engine(events, options) as engine:
-            runs = pool(
-                self._log, history, events, dates, name, replace, allow_partial, options, engine
-            )
+        job = Pool(self._history(), every, options)
+        with machine_for(events, options) as machine:
+            windows = job.read(events, machine)
+            runs = list(job.commit(self._commits, windows))
         return runs if every else runs[0]
 
     def revert(self, version: int) -> PageRun:
         """Withdraw the pages that a refresh added as `version`, from now on."""
         from stablevec.runs.revert import plan_revert
 
-        return self._log.commit(self._history().space, partial(plan_revert, version=version))
+        return self._commits.commit(self._history().space, partial(plan_revert, version=version))
 
     def pooler(self, pooling: str = "mean", version: int | None = None) -> "Pooler":
-        """A function from one client's pages to its vector, by a stored pooling's recipe."""
+        """A function from one client's pages to its vector, by the recipe of a stored `pooling`.
+
+        It uses the pages of `version`, by default the newest.
+        """
         from stablevec.pooling.live import Pooler
-        from stablevec.runs import pool
+        from stablevec.runs import poolings
 
         history = self._history()
         if pooling not in history.poolings:
             raise InputError(f'{self.name} has no pooling "{pooling}". Pool once, to freeze it.')
-        recipe, reading = pool.settle(history, pooling, {})
+        recipe, reading = poolings.settle(history, pooling, {})
         versions = lookups.up_to(history, version)
-        terms = pool.terms_of(history, recipe, pool.centres_of(history, pooling, recipe), versions)
-        return Pooler(recipe, reading, terms, len(versions))
+        return Pooler(
+            poolings.method_of(history, pooling, recipe, versions), reading, len(versions)
+        )
 
-    def export(self, path: PathLike, version: int | None = None, *, replace: bool = False) -> None:
-        """Write a version's pages as .parquet, or for word2vec as .txt, .vec or .bin."""
+    def export(self, path: File, version: int | None = None, *, replace: bool = False) -> None:
+        """Write the pages of `version` to `path`: .parquet, or for word2vec .txt, .vec or .bin.
+
+        An existing file is written over only with `replace`.
+        """
         pages = self.pages(version)
         write_vectors(Path(path), pages, from_lists(pages["embedding"], self.dim), replace)
 
@@ -187,8 +184,8 @@ class Space:
 
         return render_report(self._history())
 
-    def plot(self, pages: Sequence[str], path: PathLike, top: int = 3) -> None:
-        """Draw `pages` and the `top` nearest to each, as .png, .svg or .pdf."""
+    def plot(self, pages: Sequence[str], path: File, top: int = 3) -> None:
+        """Draw `pages` and the `top` nearest to each at `path`: .png, .svg or .pdf."""
         from stablevec.reports.plot import plot_pages
 
         history = self._history()
@@ -196,28 +193,25 @@ class Space:
         rows = [lookups.row_of(history, page, names) for page in dict.fromkeys(pages)]
         plot_pages(names, vectors, np.array(rows, int), top, Path(path))
 
-    def drift(
-        self, events: Any, *, since: When | None = None, until: When | None = None, **options: Any
-    ) -> "Drift":
-        """Which pages now behave differently, and whether to refresh or retrain. Takes Reading."""
-        from stablevec.evaluation import evaluate
+    @takes_options
+    def drift(self, events: Source, **options: Unpack[WindowOptions]) -> "Drift":
+        """Which pages behave differently in `events`, and whether to refresh or retrain."""
+        from stablevec.evaluation.drift import find_drift
 
-        return evaluate.drift(self._history(), events, since, until, options)
+        return find_drift(self._history(), events, options)
 
+    @takes_options
     def evaluate_mirror(
         self,
-        events: Any = None,
+        events: Source | None = None,
         *,
         mirrors: Sequence[str] = (),
-        vectors: PathLike | None = None,
-        since: When | None = None,
-        until: When | None = None,
-        **options: Any,
+        **options: Unpack[MirrorOptions],
     ) -> pa.Table:
-        """Score `mirrors` (default: all) on the anchors of the refresh with these arguments."""
-        from stablevec.evaluation import evaluate
+        """Score `mirrors`, by default all, on the anchors of a refresh from `events`."""
+        from stablevec.evaluation.mirrors import compare_mirrors
 
-        return evaluate.mirrors(self._history(), events, vectors, (since, until), mirrors, options)
+        return compare_mirrors(self._history(), events, mirrors, options)
 
     def evaluate_matcher(self) -> pa.Table:
         """False and missed matches for each pair of thresholds, with one `recommended`."""
@@ -226,32 +220,33 @@ class Space:
 
         return calibrate(frozen_space(self._history()))
 
+    @takes_options
     def evaluate_downstream(
         self,
-        events: Any,
-        labels: Any,
+        events: Source,
+        labels: Source,
         *,
         as_of: When,
         frozen_at: When | None = None,
-        frozen_labels: Any = None,
+        frozen_labels: Source | None = None,
         label: Sequence[str] = (),
         methods: Sequence[str] = (),
-        estimator: str = "linear",
-        **options: Any,
+        estimator: Literal["linear", "boosting"] = "linear",
+        **options: Unpack[DownstreamOptions],
     ) -> pa.Table:
-        """Cross-validate models of `labels` on client vectors. Also takes Reading, and `window`
-        and `allow_partial` as `pool` does.
+        """Cross-validate models of `labels` on the client vectors that `events` give at `as_of`.
 
-        With `frozen_at`, each is fitted then, on `frozen_labels` if they differ, and scored at
-        `as_of` on the stale, the refreshed and a retrained space.
+        `label` picks columns of the labels, `methods` the ways to pool, and `estimator` the kind
+        of model. With `frozen_at`, each model is fitted then, on `frozen_labels` if those differ,
+        and scored at `as_of` on the stale, the refreshed and a retrained space.
         """
-        from stablevec.evaluation import evaluate
+        from stablevec.evaluation.downstream import Downstream
 
-        asked = (frozen_labels, labels), (frozen_at, as_of), label, methods, estimator
-        return evaluate.downstream(self._history(), events, *asked, options)
+        job = Downstream(self._history(), as_of, frozen_at, methods, estimator, options)
+        return job.score(events, labels, frozen_labels, label)
 
     def pages(self, version: int | None = None) -> pa.Table:
-        """The pages of a version (default: the newest), in the order they were added."""
+        """The pages of `version`, by default the newest, in the order they were added."""
         return lookups.pages(self._history(), version)
 
     def pending(self) -> pa.Table:
@@ -259,17 +254,17 @@ class Space:
         return lookups.pending(self._history())
 
     def clients(self, as_of: When | None = None, pooling: str = "mean") -> pa.Table:
-        """The pooling's latest snapshot at or before `as_of` (default: now)."""
+        """The latest snapshot of `pooling` at or before `as_of`, by default now."""
         history = self._history()
         moment = clock.instant(as_of or "now", history.trained.reading.timezone)
         return lookups.clients(history, pooling, moment)
 
     def similar(self, page: str, top: int = 10, version: int | None = None) -> pa.Table:
-        """The `top` other pages by cosine: page, similarity, version, origin."""
+        """The `top` pages nearest to `page` in `version`: page, similarity, version, origin."""
         return lookups.similar(self._history(), page, top, version)
 
     def explain(self, page: str) -> Explanation:
-        """How a page got its vector, or why it is pending."""
+        """How `page` got its vector, or why it is pending."""
         return lookups.explain(self._history(), page)
 
     def log(self) -> pa.Table:
@@ -277,10 +272,8 @@ class Space:
         return lookups.runs(self._history())
 
     def _history(self) -> History:
-        return rules.check_exists(self._log.history(self.name))
+        return checks.check_exists(self._commits.history(self.name))
 
-
-def _engine(events: Any, options: dict[str, Any]) -> "AbstractContextManager[Engine]":
-    from stablevec.runs.resources import engine_for
-
-    return engine_for(events, options)
+    def _history_of_new(self) -> History:
+        self._commits.check_room()
+        return self._commits.history(self.name)

@@ -59,8 +59,6 @@ def grown(space, events):
 @pytest.fixture
 def cli(monkeypatch, capsys, tmp_path):
     """Run a command in this process, in a folder where `store` is the default store."""
-    import pandas  # noqa: F401 - or `main` would keep it out of the test process for good
-
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):

@@ -7,8 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stablevec.events.reader import read_log
-from stablevec.events.shards import Shards
+from stablevec.clock import Interval
+from stablevec.events.batch import EXTRAS
+from stablevec.events.reader import read_events
+from stablevec.events.shards import Shard
 from stablevec.options import Admission, Reading, Training
 from stablevec.training.census import take_census
 
@@ -51,13 +53,34 @@ def app_log(*extra):
     return pa.concat_tables([*parts, *extra]).sort_by("timestamp")
 
 
+def log_of(source, since=None, until=None, /, **options):
+    return read_events(source, Reading().updated(options), since, until, extras=EXTRAS)
+
+
 def read(source, /, **options):
-    """All of a source's events, as arrays."""
-    return read_log(source, Reading().updated(options)).events
+    """All of a source's events, as one shard."""
+    return Shard.of([*log_of(source, **options).batches])
+
+
+def rows_of(source, /, **options):
+    """Each event's client, page and time in microseconds, in the source's order."""
+    return rows_in(log_of(source, **options))
+
+
+def rows_in(log):
+    rows = []
+    for events in log.batches:
+        names = events.clients.take(events["client"]), events.pages.take(events["page"])
+        rows += zip(*(each.to_pylist() for each in names), events["time"].tolist(), strict=True)
+    return rows
+
+
+def whole(log, since=None, until=None):
+    return log.cut([Interval(since or log.first, until or log.end)])[0]
 
 
 def census_of(source):
-    return take_census(Shards.one(read(source)), Reading(), Admission(), Training())
+    return take_census(whole(log_of(source)).shards, Admission(), Training(), text=False)
 
 
 def sections_log(count, first=0, last=30, sessions=150, seed=0, moved=()):

@@ -33,10 +33,14 @@ def commands(group, prefix):
 
 
 def test_every_command_and_option_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    for name, command in commands(typer.main.get_command(app), "stablevec"):
-        flags = [flag for each in command.params for flag in each.opts if flag.startswith("--")]
-        assert [each for each in (name, *flags) if not re.search(rf"{each}\b(?!-)", text)] == []
+    """Each is named in code type, and the docs name no option that does not exist."""
+    manual = "".join(page.read_text() for page in PAGES if page.name != "benchmarks.md")
+    code = "\n".join(re.findall(r"(?s)```.*?```|`[^`]+`", manual))
+    found = dict(commands(typer.main.get_command(app), "stablevec"))
+    assert len(found) > 20 and [name for name in found if not re.search(rf"{name}\b", code)] == []
+    flags = {flag for each in found.values() for param in each.params for flag in param.opts}
+    named = {*re.findall(r"(?<![\w-])--[a-z][a-z-]*", code)}
+    assert named - {"--help"} == {flag for flag in flags if flag.startswith("--")}
 
 
 def test_every_public_name_is_documented():

@@ -10,11 +10,12 @@ import sys
 from datetime import timedelta
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from logs import SMALL, app_log, contents, day, section, table, vectors, visits
+from logs import SMALL, app_log, complaints, contents, day, section, table, vectors, visits
 
 from stablevec import InputError, Store, StoreError, clock
 
@@ -48,7 +49,7 @@ def test_no_future_later_events_change_nothing(tmp_path, events):
 def test_no_future_a_snapshot_uses_the_version_effective_then(grown, events):
     run = grown.pool(events, as_of=day(59))
     assert (run.version, run.coverage < 1) == (1, True)
-    with pytest.raises(InputError, match=r"no version as of.*stablevec train"):
+    with pytest.raises(InputError, match=r"no version as of.*`train"):
         grown.pool(events, as_of=day(29))
     with pytest.raises(InputError, match="future"):
         grown.pool(events, as_of=clock.now() + timedelta(minutes=5), allow_partial=True)
@@ -57,7 +58,7 @@ def test_no_future_a_snapshot_uses_the_version_effective_then(grown, events):
 def test_one_space_a_name_keeps_its_coordinates_and_its_recipe(grown, store, events):
     with pytest.raises(InputError, match="a retrain is a new space"):
         store.train("app", events, until=day(30), seed=1, **SMALL)
-    with pytest.raises(InputError, match="frozen as --method mean --window 365d"):
+    with pytest.raises(InputError, match="frozen as `method='mean'`, `window='365d'`"):
         grown.pool(events, as_of=day(70), window="30d")
     grown.pool(events, as_of=day(70), name="x_pages")
     for twin in ("APP", "app_clients_x", "app-clients-x"):
@@ -187,6 +188,21 @@ def test_a_store_of_format_1_opens_whole_and_grows(tmp_path, events):
     assert space.pool(events, as_of=day(90)).clients == 40
     assert store.sql("select count(*) from snapshots")[0][0].as_py() == 2
     assert store.audit().ok
+
+
+@pytest.mark.parametrize(("name", "dim", "pooled"), [("format1", 8, 60), ("format2", 4, 70)])
+@pytest.mark.parametrize("ending", ["parquet", "csv", "jsonl"])
+def test_a_run_that_an_older_store_holds_is_a_repeat(tmp_path, events, name, dim, pooled, ending):
+    store = Store(shutil.copytree(Path(__file__).with_name(name), tmp_path / "old"))
+    duckdb.execute(f"copy events to '{(file := tmp_path / f'events.{ending}')}'")
+    space, commits = store.space("app"), contents(store.path / "commits")
+    assert space.train(file, until=day(30), dim=dim).repeated
+    assert space.pool(file, as_of=day(pooled)).repeated
+    if name == "format1":  # the other store's refresh was reverted
+        assert space.refresh(file, until=day(60)).repeated
+    else:
+        assert store.space("words").train(complaints(100), text=True, dim=4).repeated
+    assert contents(store.path / "commits") == commits
 
 
 def test_a_store_of_a_newer_format_is_refused(space, store):

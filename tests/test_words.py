@@ -12,13 +12,13 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from logs import TOPICS, complaints, day, vectors
+from logs import TOPICS, complaints, day, rows_in, vectors
 from repos import online, open_repo
 from scipy.stats import spearmanr
 
 from stablevec import InputError, Store, clock
 from stablevec.events.documents import split_words
-from stablevec.events.reader import read_log
+from stablevec.events.reader import read_events
 from stablevec.options import Cleaning, Reading
 from stablevec.training import stems
 
@@ -93,9 +93,9 @@ def test_undated_text_takes_effect_now_and_only_once(store):
     assert space.refresh(texts).repeated
     dated = store.train("dated", texts, until="2020-01-01", **SMALL)
     assert dated.pages()["effective_at"][0].as_py() == datetime(2020, 1, 1, tzinfo=UTC)
-    with pytest.raises(InputError, match="--client-column"):
+    with pytest.raises(InputError, match="`client_column`"):
         space.pool(texts, as_of="now")
-    with pytest.raises(InputError, match="--every needs dates"):
+    with pytest.raises(InputError, match="`every` needs dates"):
         space.refresh(texts, every="1mo")
 
 
@@ -249,5 +249,5 @@ def test_saved_answers_of_an_embedding_service(store, tmp_path, name, content):
 )
 def test_whose_words_they_are(tmp_path, name, content, options, expected):
     (tmp_path / name).write_text(content)
-    events = read_log(tmp_path / name, Reading.of(options, text=True)).events
-    assert events.clients.take(events.client).to_pylist() == expected
+    rows = rows_in(read_events(tmp_path / name, Reading.of(options, text=True)))
+    assert [client for client, _, _ in rows] == expected

@@ -1,13 +1,15 @@
 """Thin commands over the Python interface. Each imports what it needs only when it runs."""
 
-import gc
 import os
 import sys
-from importlib.machinery import ModuleSpec
+from typing import Annotated
 
 import typer
 
+from stablevec import __version__
 from stablevec.cli import reading, scoring, setup, upkeep, writing
+from stablevec.cli.arguments import in_flags
+from stablevec.cli.output import printable
 from stablevec.errors import GateError, StablevecError
 
 app = typer.Typer(
@@ -28,34 +30,26 @@ for command in (
 app.add_typer(scoring.evaluate, name="evaluate")
 
 
-class _WithoutPandas:
-    """Arrow imports pandas, if it can, at its first conversion: half a second for nothing."""
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"stablevec {__version__}")
+        raise typer.Exit
 
-    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name == "pandas" else None  # type: ignore[arg-type]
 
-    def create_module(self, spec: object) -> None:
-        raise ModuleNotFoundError(name="pandas")
-
-    exec_module = create_module
+@app.callback()
+def _version(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
-    # Feast, transformers and Spark do need it.
-    needs_pandas = sys.argv[1:2] in (["demo"], ["forget"]) or any(
-        each.startswith(("--model", "--engine", "--spark")) for each in sys.argv
-    )
-    if "pandas" not in sys.modules and not needs_pandas:
-        sys.meta_path.insert(0, _WithoutPandas())
-    gc.set_threshold(100_000)  # imports make many objects and little garbage
     try:
         app(prog_name="stablevec")
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (StablevecError, OSError) as error:
-        from stablevec.cli.output import printable
-
-        print("Error:", *map(printable, str(error).split("\n")), file=sys.stderr)
+        print("Error:", *map(printable, in_flags(error).split("\n")), file=sys.stderr)
         sys.exit(1 if isinstance(error, GateError) else 2)
-    finally:
-        gc.freeze()  # nor is there a need to collect any on the way out

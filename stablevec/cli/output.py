@@ -8,7 +8,7 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING, Any
 
 from stablevec import clock
-from stablevec.cli.arguments import Format
+from stablevec.cli.arguments import Format, in_flags
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,10 +29,12 @@ def print_table(table: "pa.Table", form: Format) -> None:
         print(note, file=sys.stderr)
 
 
-def print_runs(runs: "Sequence[PageRun | Snapshot]", form: Format) -> None:
+def print_runs(made: "PageRun | Snapshot | list[PageRun] | list[Snapshot]", form: Format) -> None:
+    runs = made if isinstance(made, list) else [made]
     if form is Format.table:
         print(
-            *[*map(str, runs)] or ["No date lies after the newest version, so nothing changed."],
+            *[*map(in_flags, runs)]
+            or ["No date lies after the newest version, so nothing changed."],
             sep="\n",
         )
     else:

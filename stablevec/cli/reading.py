@@ -8,7 +8,7 @@ import typer
 
 import stablevec
 from stablevec.cli import output
-from stablevec.cli.arguments import Format, Output, Page, SpaceName, StorePath
+from stablevec.cli.arguments import Format, Output, Page, SpaceName, StorePath, in_flags
 
 
 def sql(
@@ -100,7 +100,7 @@ def explain(
         "confidence": found.confidence and f"{found.confidence:.2f}",
         "mean of": ", ".join(found.sources),
         "mirror": found.origin == "mirrored" and found.run.scores.mirror,
-        "window": found.run.window,
+        "window": in_flags(found.run.window),
         "input": ", ".join(files[:3]) + (f" and {len(files) - 3:,} more" if files[3:] else ""),
     }
     for label, fact in facts.items():

@@ -1,73 +1,65 @@
 """The commands that measure a space against events: drift and evaluate."""
 
 import sys
-from typing import Annotated, Any
+from typing import Annotated, Literal, Unpack
 
 import typer
 
 import stablevec
 from stablevec.cli import output
 from stablevec.cli.arguments import (
-    AllowPartial,
     Files,
     Format,
     OptionalFiles,
     Output,
-    Since,
     SpaceName,
     StorePath,
-    Until,
-    Vectors,
+    in_flags,
     with_options,
 )
-from stablevec.options import Admission, Placing, Pooling, Reading
+from stablevec.keywords import DownstreamOptions, MirrorOptions, WindowOptions
 
 evaluate = typer.Typer(help="Score mirrors, thresholds, clients or words.", no_args_is_help=True)
-NOT_OF_MIRRORS = ("preset", "mirror", "max_error", "match", "max_distance", "min_similarity")
 
 
-@with_options(remembered=(Reading,))
+@with_options
 def drift(
     space: SpaceName,
     files: Files,
-    since: Since = None,
-    until: Until = None,
     store: StorePath = "store",
     form: Output = Format.table,
-    **options: Any,
+    **options: Unpack[WindowOptions],
 ) -> None:
     """Find pages that now behave differently, and say what to do."""
-    found = stablevec.Store(store).space(space).drift(files, since=since, until=until, **options)
+    found = stablevec.Store(store).space(space).drift(files, **options)
     if form is Format.json:
         window = found.window.model_dump(mode="json")
         score = found.mirror and found.mirror.model_dump()
         extra = {"window": window, "changed": found.changed.to_pylist(), "mirror": score}
         output.print_records([vars(found) | extra], form)
         return
-    print(found, file=sys.stdout if form is Format.table else sys.stderr)
+    print(in_flags(found), file=sys.stdout if form is Format.table else sys.stderr)
     if len(found.changed) or form is Format.csv:
         output.print_table(found.changed, form)
 
 
 @evaluate.command()
-@with_options(Placing, remembered=(Admission, Reading), without=NOT_OF_MIRRORS)
+@with_options
 def mirror(
     space: SpaceName,
     files: OptionalFiles = None,
     mirrors: Annotated[
         list[str] | None, typer.Option("--mirror", help="Score only this mirror; may be repeated.")
     ] = None,
-    since: Since = None,
-    until: Until = None,
-    vectors: Vectors = None,
     store: StorePath = "store",
     form: Output = Format.table,
-    **options: Any,
+    **options: Unpack[MirrorOptions],
 ) -> None:
     """Compare the mirrors on held-out anchors."""
-    options |= {"mirrors": mirrors or (), "since": since, "until": until, "vectors": vectors}
-    scores = stablevec.Store(store).space(space).evaluate_mirror(files or None, **options)
-    output.print_table(scores, form)
+    opened = stablevec.Store(store).space(space)
+    output.print_table(
+        opened.evaluate_mirror(files or None, mirrors=mirrors or (), **options), form
+    )
     if form is Format.table:
         print()
         matcher(space, store, form)
@@ -85,7 +77,7 @@ def matcher(space: SpaceName, store: StorePath = "store", form: Output = Format.
 
 
 @evaluate.command()
-@with_options(Pooling, remembered=(Reading,), without=("method", "centres", "max_dwell"))
+@with_options
 def downstream(
     space: SpaceName,
     files: Files,
@@ -106,21 +98,24 @@ def downstream(
     frozen_labels: Annotated[
         str | None, typer.Option(metavar="FILE", help="The labels at --frozen-at, if they differ.")
     ] = None,
-    estimator: Annotated[str, typer.Option(metavar="linear|boosting")] = "linear",
-    allow_partial: AllowPartial = False,
+    estimator: Annotated[Literal["linear", "boosting"], typer.Option()] = "linear",
     store: StorePath = "store",
     form: Output = Format.table,
-    **options: Any,
+    **options: Unpack[DownstreamOptions],
 ) -> None:
     """Cross-validate models of your labels on client vectors alone."""
-    options |= {
-        "as_of": as_of,
-        "frozen_at": frozen_at,
-        "estimator": estimator,
-        "allow_partial": allow_partial,
-    }
-    options |= {"label": label or (), "methods": methods or (), "frozen_labels": frozen_labels}
-    scores = stablevec.Store(store).space(space).evaluate_downstream(files, labels, **options)
+    opened = stablevec.Store(store).space(space)
+    scores = opened.evaluate_downstream(
+        files,
+        labels,
+        as_of=as_of,
+        frozen_at=frozen_at,
+        frozen_labels=frozen_labels,
+        label=label or (),
+        methods=methods or (),
+        estimator=estimator,
+        **options,
+    )
     output.print_table(scores, form)
 
 

@@ -10,7 +10,7 @@ import typer
 
 import stablevec
 from stablevec.cli import output
-from stablevec.cli.arguments import Format, Output, SpaceName, StorePath
+from stablevec.cli.arguments import Format, Output, SpaceName, StorePath, in_flags
 
 if TYPE_CHECKING:
     from stablevec.results import Erasure
@@ -26,7 +26,7 @@ def revert(
     form: Output = Format.table,
 ) -> None:
     """Withdraw a bad refresh's pages, from now on."""
-    output.print_runs([stablevec.Store(store).space(space).revert(version)], form)
+    output.print_runs(stablevec.Store(store).space(space).revert(version), form)
 
 
 def forget(
@@ -83,9 +83,9 @@ def _erase(job: "Callable[..., Erasure]", yes: bool, dry_run: bool, form: Format
     remarks = sys.stdout if form is Format.table else sys.stderr
     if not (yes or dry_run):
         if not erasure.repeated:
-            print(erasure, file=remarks)
+            print(in_flags(erasure), file=remarks)
             if not sys.stdin.isatty():
                 raise stablevec.InputError("Nothing was deleted. Pass --yes to confirm.")
             typer.confirm("This cannot be undone. Go on?", abort=True, err=True)
         erasure = job()
-    print(erasure, file=remarks)
+    print(in_flags(erasure), file=remarks)

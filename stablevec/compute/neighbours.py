@@ -1,6 +1,7 @@
 """Cosines and nearest neighbours."""
 
 import numpy as np
+import pyarrow.compute as pc
 
 from stablevec.compute import parallel
 
@@ -13,6 +14,11 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 def cosine(one: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.vecdot(unit(one), unit(other)).clip(-1, 1)
+
+
+def spearman(one: np.ndarray, other: np.ndarray) -> float:
+    """The correlation of the ranks. Equal values share their mean rank."""
+    return float(cosine(*(pc.rank_quantile(each).to_numpy() - 0.5 for each in (one, other))))
 
 
 def nearest(

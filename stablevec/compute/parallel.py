@@ -6,7 +6,10 @@ Work is cut into blocks that depend on the data alone, and each block is compute
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import chain, islice, pairwise
+from contextlib import contextmanager
+from contextvars import ContextVar
+from itertools import pairwise
+from operator import call
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,39 +20,42 @@ Result = TypeVar("Result")
 
 BLOCK_WORK = 1 << 18
 
+_THREADS = ContextVar("threads", default=0)
+
+
+def threads() -> int:
+    """How many threads the current run may use: by default as many as Arrow does."""
+    return _THREADS.get() or pa.cpu_count()
+
+
+@contextmanager
+def limited_to(count: int) -> Iterator[None]:
+    """Use `count` threads inside the block. Other runs in this process keep their own number."""
+    token = _THREADS.set(count)
+    try:
+        yield
+    finally:
+        _THREADS.reset(token)
+
 
 def stream(
-    work: Callable[[Item], Result],
-    items: Iterable[Item],
-    threads: int | None = None,
-    ahead: int = 2,
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int = 0, ahead: int = 2
 ) -> Iterator[Result]:
-    """Map `work` over `items` in order, `ahead` a thread; by default on as many as Arrow has."""
-    threads, items = threads or pa.cpu_count(), iter(items)
-    if len(first := [*islice(items, 2)]) < 2:
-        yield from map(work, first)
-        return
-    items, first = chain(iter(first), items), []  # so that the first two can be freed
-    with ThreadPoolExecutor(threads) as pool:
+    """Map `work` over `items` in order, with at most `ahead` results waiting for each thread."""
+    workers = workers or threads()
+    with ThreadPoolExecutor(workers, initializer=_THREADS.set, initargs=(threads(),)) as pool:
         running: deque[Future[Result]] = deque()
         for item in items:
             running.append(pool.submit(work, item))
-            if len(running) > ahead * threads:
+            if len(running) > ahead * workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
 
 
-def together(*jobs: Callable[[], Any], work: int = BLOCK_WORK) -> list[Any]:
-    """Each job's result. The first runs on this thread, and for little `work` all do."""
-    if work < BLOCK_WORK or len(jobs) < 2 or pa.cpu_count() < 2:
-        return [job() for job in jobs]
-    pool = ThreadPoolExecutor(pa.cpu_count() - 1)
-    try:
-        others = [pool.submit(job) for job in jobs[1:]]
-        return [jobs[0](), *(each.result() for each in others)]
-    finally:
-        pool.shutdown(cancel_futures=True)
+def together(*jobs: Callable[[], Any]) -> list[Any]:
+    """Run the jobs side by side, and return their results."""
+    return list(stream(call, jobs))
 
 
 def blocks(work: Callable[[int, int], Result], offsets: np.ndarray) -> Iterator[Result]:

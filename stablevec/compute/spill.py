@@ -10,8 +10,15 @@ from threading import Lock
 from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 Item = TypeVar("Item")
+
+
+def give_back() -> None:
+    """Allocators keep freed memory for each thread, which would count against the limit."""
+    for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+        pool.release_unused()
 
 
 class Spill:
@@ -22,21 +29,27 @@ class Spill:
 
     def put(self, item: Item) -> Callable[[], Item]:
         """Returns what reads it back."""
-        return partial(self.put_row([item]), 0)
+        get = self.put_row([item])
+
+        def load() -> Item:
+            give_back()
+            return get(0)
+
+        return load
 
     def put_row(self, items: Sequence[Item]) -> Callable[[int], Item]:
         """Returns what reads any one back. Even where each lies is kept on disk."""
-        places = []
+        shells = []
         for item in items:
             buffers: list[pickle.PickleBuffer] = []
             shell = pickle.dumps(item, 5, buffer_callback=buffers.append)
             extents = [self._write(buffer.raw()) for buffer in buffers]
-            places.append(self._write(memoryview(pickle.dumps((shell, extents)))))
-        return partial(self._get, self._write(np.array(places, np.int64).data.cast("B"))[0])
+            shells.append(self._write(memoryview(pickle.dumps((shell, extents)))))
+        return partial(self._get, self._write(np.array(shells, np.int64).data.cast("B"))[0])
 
     def _get(self, index: int, number: int) -> Any:
-        place = np.frombuffer(self._read(index + 16 * number, 16), np.int64)
-        shell, extents = pickle.loads(self._read(*place.tolist()))
+        extent = np.frombuffer(self._read(index + 16 * number, 16), np.int64)
+        shell, extents = pickle.loads(self._read(*extent.tolist()))
         return pickle.loads(shell, buffers=[self._read(*extent) for extent in extents])
 
     def _write(self, content: memoryview) -> tuple[int, int]:
@@ -45,7 +58,7 @@ class Spill:
         try:
             self._transfer(os.pwritev, content, start)
         except OSError as error:
-            remedy = "Set TMPDIR to a folder with more room, or raise --memory-limit"
+            remedy = "Set TMPDIR to a folder with more room, or raise `memory_limit`"
             where = f"{error.strerror} in {tempfile.gettempdir()}"
             raise OSError(error.errno, f"{where}. {remedy}.") from None
         return start, len(content)

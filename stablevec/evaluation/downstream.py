@@ -2,9 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,19 +14,26 @@ from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
 from stablevec import clock
+from stablevec.clock import Interval, When
 from stablevec.compute import parallel
 from stablevec.compute.arrays import positions
 from stablevec.errors import InputError
-from stablevec.evaluation.labels import EARLIER, LATER, Target
-from stablevec.events.batch import Batch
-from stablevec.events.hashing import hash_names
-from stablevec.events.log import EventLog
+from stablevec.evaluation.labels import EARLIER, LATER, Target, read_targets
+from stablevec.events.fingerprints import hash_names
+from stablevec.events.reader import read_events
+from stablevec.events.shards import Shard
+from stablevec.events.windows import WindowEvents
+from stablevec.keywords import DownstreamOptions
 from stablevec.options import Pooling
-from stablevec.pooling.clients import Terms, Visits
-from stablevec.pooling.vlad import fit_centres
+from stablevec.pooling.clients import Clients
+from stablevec.pooling.methods import METHODS
 from stablevec.progress import progress
+from stablevec.runs import checks, dates, poolings
+from stablevec.runs.evidence import Evidence
+from stablevec.storage.history import History
+from stablevec.tables import Source
 
-METHODS = ("random", "mean", "time-weighted", "vlad-3", "vlad-5", "vlad-10")
+ALL = ("random", "mean", "time-weighted", "vlad-3", "vlad-5", "vlad-10")
 ESTIMATORS = ("linear", "boosting")
 METRICS = {"binary": "auc", "multiclass": "macro f1", "regression": "r2"}
 FOLDS = 5
@@ -51,62 +56,102 @@ class Pooled(NamedTuple):
     coverage: float
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    """A model is fitted in the first setting, and scored in each."""
+class Downstream:
+    """A model is fitted at `frozen_at`, if that is given, and else at `as_of`."""
 
-    log: EventLog
-    targets: list[Target]
-    settings: list[Setting]
-    window: str
-    estimator: str
-    seed: int
+    def __init__(
+        self,
+        history: History,
+        as_of: When,
+        frozen_at: When | None,
+        methods: Sequence[str],
+        estimator: str,
+        options: DownstreamOptions,
+    ) -> None:
+        self.history, self.estimator, self.options = history, estimator, options
+        recipe, self.reading = poolings.settle(history, "", options)
+        self.as_of = clock.instant(as_of, self.reading.timezone)
+        self.frozen_at, self.length = self.reading.instant(frozen_at), clock.span(recipe.window)
+        names = (
+            [methods] if isinstance(methods, str) else methods or (["mean"] if frozen_at else ALL)
+        )
+        self.recipes = {name: _recipe(name, recipe.window) for name in names}
+        if estimator not in ESTIMATORS:
+            raise InputError(f"`estimator` is one of {', '.join(ESTIMATORS)}.")
+        if self.frozen_at and self.frozen_at >= self.as_of:
+            raise InputError("`frozen_at` must be before `as_of`.")
+        checks.check_effective(history, self.frozen_at or self.as_of)
 
-    def table(self, methods: Sequence[str]) -> pa.Table:
-        rows = []
-        with (
-            threadpool_limits(1),
-            progress("Evaluating", len(methods) * len(self.targets)) as advance,
-        ):
-            for method in methods:
-                pooled = self._pool(method)
-                for target in self.targets:
-                    rows += [{"method": method} | row for row in self._score(target, pooled)]
-                    advance(1)
-        order = [target.name for target in self.targets]
-        return pa.Table.from_pylist(sorted(rows, key=lambda row: order.index(row["label"])))
-
-    @cached_property
-    def _events(self) -> Batch:
-        """Those of the labelled clients: all, or a sample that no file order changes."""
-        events = self.log.events
-        labelled = pa.concat_arrays([target.clients for target in self.targets]).unique()
+    def score(
+        self, source: Source, labels: Source, frozen_labels: Source | None, chosen: Sequence[str]
+    ) -> pa.Table:
+        """A row for each label, method and setting."""
+        if frozen_labels is not None and not self.frozen_at:
+            raise InputError("`frozen_labels` needs `frozen_at`.")
+        windows = self._read(source)
+        (events,) = windows[0].sorter.shards.parts
+        chosen = [chosen] if isinstance(chosen, str) else chosen
+        targets = read_targets(labels, self.reading, chosen, events.clients, frozen_labels)
+        # All the labelled clients, or a sample that no order of the files changes.
+        labelled = pa.concat_arrays([target.clients for target in targets]).unique()
         sample = labelled.take(np.argsort(hash_names(labelled))[:MOST_CLIENTS])
-        return events.where((positions(events.clients, sample) >= 0)[events.client])
+        events = events.of_clients(positions(events.clients, sample) >= 0)
+        rows: dict[str, list[dict[str, Any]]] = {target.name: [] for target in targets}
+        with threadpool_limits(1), progress("Evaluating", len(self.recipes)) as advance:
+            settings = self._settings(windows[-1])
+            for method in self.recipes:
+                pooled = {each.space: self._pool(events, method, each) for each in settings}
+                for target in targets:
+                    rows[target.name] += [
+                        {"method": method} | r for r in self._score(target, pooled)
+                    ]
+                advance(1)
+        return pa.Table.from_pylist([row for some in rows.values() for row in some])
 
-    def _pool(self, method: str) -> list[Pooled]:
-        recipe, events = recipe_of(method, self.window), self._events
-        visits = Visits(events, recipe, self.log.reading.session_gap)
-        pooled: list[Pooled] = []
-        for setting in self.settings:
-            centres = setting.vectors[:0]
-            if recipe.centres:
-                centres = fit_centres(setting.vectors[: setting.first], recipe.centres, self.seed)
-            since = setting.as_of - clock.span(self.window)
-            terms = Terms.of(recipe, setting.pages, setting.vectors, centres)
-            clients = visits.pool(terms, since, setting.as_of)
-            vectors = clients.embeddings(slice(None))
-            if method == "random":
-                vectors = np.random.default_rng(len(pooled)).normal(size=vectors.shape)
-            inside = (events.time >= clock.micros(since)) & (
-                events.time < clock.micros(setting.as_of)
-            )
-            pooled.append(
-                Pooled(clients.ids, vectors, clients.covered.sum() / max(inside.sum(), 1))
-            )
-        return pooled
+    def _read(self, source: Source) -> list[WindowEvents]:
+        """The window of each date; after a frozen one's, also that of the retrained space."""
+        ends = [self.frozen_at, self.as_of] if self.frozen_at else [self.as_of]
+        intervals = [Interval(end - self.length, end) for end in ends]
+        if self.frozen_at:
+            intervals += [Interval(self.as_of - dates.refresh_length(self.history), self.as_of)]
+        since, extras = min(intervals).since, METHODS["time-weighted"].extras
+        windows = read_events(source, self.reading, since, self.as_of, extras=extras).cut(intervals)
+        for events in () if self.options.get("allow_partial") else windows[: len(ends)]:
+            checks.check_whole(self.history, events, "`window`")
+        return windows
 
-    def _score(self, target: Target, pooled: list[Pooled]) -> Iterator[dict[str, Any]]:
+    def _settings(self, latest: WindowEvents) -> list[Setting]:
+        """A model is fitted in the first setting, and scored in each."""
+        history, trained = self.history, self.history.trained
+
+        def stored(name: str, moment: datetime, version_at: datetime) -> Setting:
+            vectors = history.vectors(history.effective(version_at))
+            return Setting(name, moment, *vectors, trained.scores.added)
+
+        if not self.frozen_at:
+            return [stored(history.space, self.as_of, self.as_of)]
+        model = Evidence.of_events(latest).model(trained.admission, trained.training)
+        pages = model.census.pages[: model.census.size]
+        return [
+            stored("then", self.frozen_at, self.frozen_at),
+            stored("stale", self.as_of, self.frozen_at),
+            stored("refreshed", self.as_of, self.as_of),
+            Setting("retrained", self.as_of, pages, model.vectors[0], len(pages)),
+        ]
+
+    def _pool(self, events: Shard, method: str, setting: Setting) -> Pooled:
+        recipe, window = self.recipes[method], Interval(setting.as_of - self.length, setting.as_of)
+        kind, seed = METHODS[recipe.method], self.history.trained.training.seed
+        state = kind.fit(recipe, setting.vectors[: setting.first], seed)
+        clients = Clients(events, kind(recipe, setting.pages, setting.vectors, state), window)
+        vectors = clients.embeddings()
+        if method == "random":
+            vectors = np.random.default_rng([*setting.space.encode()]).normal(size=vectors.shape)
+        inside = np.count_nonzero(window.holds(events["time"]))
+        return Pooled(clients.ids, vectors, clients.covered.sum() / max(inside, 1))
+
+    def _score(self, target: Target, by_space: dict[str, Pooled]) -> Iterator[dict[str, Any]]:
+        pooled = [*by_space.values()]
         rows = [positions(target.clients, each.ids) for each in pooled]
         # Later settings are compared on the clients that all of them have.
         later = (np.min(rows[1:], axis=0, initial=0) >= 0) & (target.use != EARLIER)
@@ -132,12 +177,12 @@ class Evaluation:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             scores = np.array(list(parallel.stream(score, range(FOLDS))))
-        for at, (setting, each) in enumerate(zip(self.settings, pooled, strict=True)):
+        for at, (space, each) in enumerate(by_space.items()):
             measured = scores[~np.isnan(scores[:, at]), at]
             yield {
                 "dim": each.vectors.shape[1],
                 "label": target.name,
-                "space": setting.space,
+                "space": space,
                 "metric": METRICS[target.kind],
                 "score": measured.mean() if len(measured) else None,
                 "spread": measured.std(ddof=1) if len(measured) > 1 else None,
@@ -146,15 +191,10 @@ class Evaluation:
             }
 
 
-def recipe_of(method: str, window: str) -> Pooling:
+def _recipe(method: str, window: str) -> Pooling:
     name, _, centres = method.partition("-") if method.startswith("vlad") else (method, "", "")
-    return Pooling.of(
-        {
-            "method": "mean" if name == "random" else name,
-            "window": window,
-            "centres": centres or None,
-        }
-    )
+    name = "mean" if name == "random" else name
+    return Pooling.of({"method": name, "window": window, "centres": centres or None})
 
 
 def _folds(target: Target, fitted: np.ndarray) -> np.ndarray:

@@ -1,28 +1,41 @@
 """Whether pages keep the company that they kept when they got their vectors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from scipy.special import fdtrc
+from threadpoolctl import threadpool_limits
 
+from stablevec.clock import Interval
 from stablevec.compute.arrays import positions
-from stablevec.events.batch import Batch
-from stablevec.events.hashing import hash_names
-from stablevec.events.sessions import Sessions, make_sessions
+from stablevec.errors import InputError
+from stablevec.events.fingerprints import hash_names
+from stablevec.events.reader import read_events
+from stablevec.events.shards import Shard
+from stablevec.keywords import WindowOptions
+from stablevec.options import Placing
 from stablevec.placement.company import company
 from stablevec.placement.decisions import Frozen
-from stablevec.placement.mirror import MIN_ANCHORS
+from stablevec.placement.mirror import MIN_ANCHORS, mirror_pages
+from stablevec.placement.place import mirror_task
 from stablevec.progress import progress
-from stablevec.results import MirrorScore, PageRun, Window
+from stablevec.results import MirrorScore, Window
+from stablevec.runs.checks import SLACK
+from stablevec.runs.evidence import Evidence
+from stablevec.runs.page_tables import frozen_space
+from stablevec.storage.history import History
 from stablevec.storage.schemas import from_lists
+from stablevec.tables import Source
+from stablevec.training.census import count_visits
 from stablevec.training.pairs import count_pairs
 
 GROUPS = 16  # of clients; how their answers differ is the sampling noise
 LEAST_CLIENTS = 20
 FALSE_ALARMS = 0.01  # the chance that noise alone flags any page at all
-LEAST_SHIFT = 0.5  # of the typical distance between two pages' profiles
+LEAST_SHIFT = 0.5  # of the typical distance between two pages' company
 NEW_SPACE_ABOVE, REFRESH_ABOVE = 0.25, 0.01  # shares of the events
 
 
@@ -49,14 +62,46 @@ class Drift:
         ) + (f"\n  mirror: {self.mirror}" if self.mirror else "")
 
 
-def measure_drift(
-    events: Batch, window: Window, gap: str, frozen: Frozen, baseline: pa.Table, last: PageRun
-) -> Drift:
-    """`baseline` has the page, events, clients and profile from when each page was placed."""
-    sessions = make_sessions(events, gap)
-    (visits, clients), row = sessions.visits(), positions(events.pages, frozen.pages)
+def find_drift(history: History, source: Source, options: WindowOptions) -> Drift:
+    reading = history.trained.reading.updated(options)
+    since, until = map(reading.instant, (options.get("since"), options.get("until")))
+    log = read_events(source, reading, since, until)
+    until = until or log.end
+    # The events that the space has already learned from would only dilute a change.
+    learned = [
+        run.window.until for run, _ in history.standing() if until - run.window.until > SLACK
+    ]
+    (events,) = log.cut([Interval(since or max(learned, default=log.first), until)])
+    frozen, last = frozen_space(history), history.last_run
+    (shard,) = events.shards.parts
+    with threadpool_limits(1):
+        found = _measure(history, shard, events.window, frozen)
+    if found.tested or found.verdict == "train a new space":
+        return found
+    # Imported pages have no company on record, but the gate can tell if the space fits the log.
+    fresh = Evidence.of_events(events).model(last.admission, last.training)
+    task = mirror_task(fresh, frozen, np.empty(0, np.int64), Placing())
+    if len(task.anchors) < MIN_ANCHORS:
+        raise InputError(f"These are too few events to judge drift by ({events.window}).")
+    with threadpool_limits(1):
+        score = mirror_pages(task).score
+    fits = score.passes(task.placing.max_error)
+    return replace(found, mirror=score, verdict=found.verdict if fits else "train a new space")
+
+
+def _baseline(history: History) -> pa.Table:
+    """Each page's events, clients and company from when it was placed."""
+    counts = history.read("placements", history.versions, ["page", "events", "clients"])
+    stored = history.read("profiles", history.versions, ["page", "profile"])
+    rows = pc.index_in(stored["page"], counts["page"])
+    return counts.take(rows).append_column("company", stored["profile"])
+
+
+def _measure(history: History, events: Shard, window: Window, frozen: Frozen) -> Drift:
+    baseline, last = _baseline(history), history.last_run
+    (visits, clients, _), row = count_visits(events), positions(events.pages, frozen.pages)
     known = np.flatnonzero((row >= 0) & (visits > 0))
-    total, admission = len(events.time), last.admission
+    total, admission = len(events), last.admission
     # A page just over the threshold now may have been just under it then, by chance alone.
     overdue = visits * (last.window.events.used or total) / total >= 3 * admission.min_count
     placeable = (visits >= admission.min_count) & (clients >= admission.min_clients)
@@ -66,16 +111,16 @@ def measure_drift(
     testable = np.flatnonzero((then >= 0) & (clients[known] >= LEAST_CLIENTS))
     shift, p_value = np.zeros((2, len(testable)))
     if len(testable) > 1:
-        group = np.repeat(hash_names(events.clients) // 2 % GROUPS, np.diff(sessions.offsets))
+        group = hash_names(events.clients) // 2 % GROUPS
         vectors, context = frozen.embeddings[row[known]], last.training.context
-        sums, weights = _company_by_group(sessions, group, known, vectors, context, testable)
+        sums, weights = _company_by_group(events, group, known, vectors, context, testable)
         before = baseline.take(then[testable])
         now = (counts[known[testable]] for counts in (visits, clients))
         ratios = [
             n / before[name].to_numpy() for name, n in zip(("events", "clients"), now, strict=True)
         ]
-        profiles = from_lists(before["profile"], vectors.shape[1])
-        shift, p_value = _test(sums, weights, profiles, np.maximum(*ratios))
+        earlier = from_lists(before["company"], vectors.shape[1])
+        shift, p_value = _test(sums, weights, earlier, np.maximum(*ratios))
     flagged = np.flatnonzero((shift > LEAST_SHIFT) & (p_value * len(testable) < FALSE_ALARMS))
     flagged = flagged[np.argsort(-shift[flagged], kind="stable")]
     pages = known[testable[flagged]]
@@ -96,7 +141,7 @@ def measure_drift(
 
 
 def _company_by_group(
-    sessions: Sessions,
+    events: Shard,
     group: np.ndarray,
     known: np.ndarray,
     vectors: np.ndarray,
@@ -107,7 +152,7 @@ def _company_by_group(
     sums, weights = [], []
     with progress("Measuring drift", GROUPS) as advance:
         for number in range(GROUPS):
-            pairs = count_pairs(sessions.of_clients(group == number), known, context)
+            pairs = count_pairs(events.of_clients(group == number), known, context)
             total, weight = company(pairs, vectors, np.ones(len(known)))
             sums.append(total[wanted].astype(np.float32))
             weights.append(weight[wanted].astype(np.float32))

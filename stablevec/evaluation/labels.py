@@ -4,18 +4,19 @@ import logging
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec.errors import InputError
-from stablevec.events.chunks import blamed_on
-from stablevec.events.columns import Columns, fold
-from stablevec.events.sources import open_source
+from stablevec.events.reader import wanted_by
 from stablevec.options import Reading
-from stablevec.tables.keys import NULLS, encode_keys, with_points
+from stablevec.tables import Source
+from stablevec.tables.columns import Column, Wanted, fold
+from stablevec.tables.files import blamed_on
+from stablevec.tables.keys import to_numbers, with_nulls
+from stablevec.tables.sources import read_batches
 
 KINDS = ("binary", "multiclass", "regression")
 MOST_CLASSES = 50
@@ -34,9 +35,13 @@ class Target:
 
 
 def read_targets(
-    source: Any, reading: Reading, chosen: Sequence[str], clients: pa.Array, earlier: Any = None
+    source: Source,
+    reading: Reading,
+    chosen: Sequence[str],
+    clients: pa.Array,
+    earlier: Source | None = None,
 ) -> list[Target]:
-    """A task for each `chosen` NAME or NAME:KIND; by default, for each column that can be one.
+    """A target for each `chosen` NAME or NAME:KIND; by default, for each column that can be one.
 
     The `earlier` labels, if any, are those that a frozen model is fitted on.
     """
@@ -51,7 +56,7 @@ def read_targets(
     for name, _, kind in (each.partition(":") for each in chosen):
         if fold(name) not in columns or kind not in ("", *KINDS):
             raise InputError(
-                f"--label takes a column (found: {', '.join(columns.values())}), then optionally "
+                f"`label` takes a column (found: {', '.join(columns.values())}), then optionally "
                 f"a colon and one of {', '.join(KINDS)}."
             )
         targets.append(_target(table, columns[fold(name)], kind))
@@ -61,27 +66,25 @@ def read_targets(
         except InputError as error:
             logging.getLogger(__name__).warning("Skipped: %s", error)
     if not targets:
-        raise InputError("No column of the labels can be a target. Name one with --label.")
+        raise InputError("No column of the labels can be predicted. Name one with `label`.")
     return targets
 
 
-def _read(source: Any, reading: Reading, use: int) -> list[pa.Table]:
+def _read(source: Source, reading: Reading, use: int) -> list[pa.Table]:
     """Labels as text, so that files of any format line up. Times and lists are no labels."""
     # An expression that picks the events' clients says nothing about the labels' file.
-    ids = (*Columns.of(reading).required["client"], "client_id")
-    wanted = Columns({"client": ids}, others=True, encoding=reading.encoding)
+    ids = wanted_by(reading, ()).columns["client"]
+    ids = Column((*ids.names, "client_id"), "id", option=ids.option)
     parts = []
-    for chunk in open_source(source, wanted)[1]:
-        with blamed_on(chunk.source):
-            rows, key = chunk.load(), chunk.selection.columns["client"]
-            names, codes = encode_keys(rows[key].combine_chunks(), chunk.source)
-            columns = {
-                CLIENT: names.take(pa.array(codes, mask=codes < 0)),
-                USE: np.full(len(rows), use),
-            }
-            for name, kind in zip(rows.column_names, rows.schema.types, strict=True):
-                if name != key and not (pa.types.is_temporal(kind) or pa.types.is_nested(kind)):
-                    columns[name.strip()] = pc.utf8_trim_whitespace(rows[name].cast(pa.string()))
+    for rows in read_batches(source, Wanted({CLIENT: ids}, others=True, encoding=reading.encoding)):
+        columns = {CLIENT: rows[CLIENT].dictionary_decode(), USE: np.full(len(rows), use)}
+        for name, kind in zip(rows.column_names, rows.schema.types, strict=True):
+            if name != CLIENT and not (pa.types.is_temporal(kind) or pa.types.is_nested(kind)):
+                label = name.removeprefix("other ").strip()
+                with blamed_on(f'The label "{label}"'):
+                    columns[label] = with_nulls(
+                        pc.utf8_trim_whitespace(rows[name].cast(pa.string()))
+                    )
         parts.append(pa.table(columns))
     if not parts:
         raise InputError("The labels have no rows.")
@@ -90,14 +93,13 @@ def _read(source: Any, reading: Reading, use: int) -> list[pa.Table]:
 
 def _target(table: pa.Table, name: str, kind: str) -> Target:
     where = f'The label "{name}"'
-    unknown = pc.is_in(table[name].fill_null(""), pa.array(NULLS))
-    table = table.filter(pc.invert(unknown))
-    text = pc.utf8_lower(pc.utf8_normalize(table[name], "NFKC"))
+    table = table.filter(table[name].is_valid())
+    text = pc.utf8_lower(pc.utf8_normalize(table[name].combine_chunks(), "NFKC"))
     clients = table[CLIENT].combine_chunks()
     use = table[USE].to_numpy()
     numbers = None
     with suppress(pa.ArrowInvalid):
-        numbers = with_points(text).cast(pa.float64()).to_numpy()
+        numbers = to_numbers(text, "float64").to_numpy(zero_copy_only=False)
     numbers = numbers if numbers is not None and np.isfinite(numbers).all() else None
     values = text.to_numpy(zero_copy_only=False).astype(str) if numbers is None else numbers
     classes, codes = np.unique(values, return_inverse=True)

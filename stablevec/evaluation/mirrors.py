@@ -8,27 +8,33 @@ import pyarrow as pa
 from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
+from stablevec.compute.arrays import positions
 from stablevec.compute.neighbours import nearest
-from stablevec.options import Placing
-from stablevec.placement.decisions import Frozen
-from stablevec.placement.mirror import mirror_pages
+from stablevec.events.machine import Machine
+from stablevec.keywords import MirrorOptions
+from stablevec.placement.mirror import MIRRORS, mirror_pages
 from stablevec.placement.place import mirror_task
-from stablevec.training.model import Model
+from stablevec.runs.page_tables import frozen_space
+from stablevec.runs.refresh import Refresh
+from stablevec.storage.history import History
+from stablevec.tables import Source
 
 CLUSTERS = (2, 5, 10, 15, 30)
 NEIGHBOURS = 10
 
 
 def compare_mirrors(
-    model: Model, frozen: Frozen, placing: Placing, mirrors: Sequence[str]
+    history: History, source: Source | None, mirrors: Sequence[str], options: MirrorOptions
 ) -> pa.Table:
     """A row a mirror. `kmeans_K` is the share of anchors that land in their own cluster of K, and
     `neighbours` the share of their 10 nearest pages that they keep."""
+    refresh, mirrors = Refresh(history, None, {**options}), mirrors or [*MIRRORS]
+    (evidence,) = refresh.read(source, Machine())
+    model = evidence.model(refresh.admission, history.trained.training)
+    frozen, placing = frozen_space(history), refresh.placing
     placings = [placing.updated({"mirror": mirror}) for mirror in mirrors]
     task, space = mirror_task(model, frozen, np.empty(0, np.int64), placing), frozen.embeddings
-    own = np.array(
-        [frozen.rows[page] for page in model.census.pages.take(task.anchors).to_pylist()]
-    )
+    own = positions(model.census.pages.take(task.anchors), frozen.pages)
     with threadpool_limits(1):
         results = [mirror_pages(replace(task, placing=each)) for each in placings]
         own = own[: len(results[0].held_out)]

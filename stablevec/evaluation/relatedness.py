@@ -1,9 +1,10 @@
 """How well cosines agree with people's scores of word pairs, as in Patel (2023)."""
 
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,18 +13,17 @@ from sklearn.cluster import KMeans
 from threadpoolctl import threadpool_limits
 
 from stablevec.compute.arrays import positions
-from stablevec.compute.neighbours import cosine, unit
-from stablevec.compute.ranks import spearman
+from stablevec.compute.neighbours import cosine, spearman, unit
 from stablevec.errors import InputError
-from stablevec.events.chunks import blamed_on
-from stablevec.events.columns import Columns
-from stablevec.events.sources import open_source
 from stablevec.options import Reading
+from stablevec.tables import Source
+from stablevec.tables.columns import Column, Wanted
+from stablevec.tables.sources import read_batches
 
 COLUMNS = {
-    "word1": ("word1",),
-    "word2": ("word2",),
-    "score": ("score", "relatedness", "similarity", "Human (mean)", "SimLex999"),
+    "word1": Column(("word1",), "name"),
+    "word2": Column(("word2",), "name"),
+    "score": Column(("score", "relatedness", "similarity", "Human (mean)", "SimLex999"), "raw"),
 }
 LEAST_PAIRS = 3
 RESAMPLES = 1000
@@ -36,16 +36,19 @@ class Pairs(NamedTuple):
     scores: np.ndarray
 
 
-def read_pairs(source: Any, encoding: str) -> Pairs:
-    wanted = Columns(COLUMNS, encoding=Reading().updated({"encoding": encoding}).encoding)
-    parts = [pa.schema(dict.fromkeys(COLUMNS, pa.string())).empty_table()]
-    for chunk in open_source(source, wanted)[1]:
-        with blamed_on(chunk.source):
-            text = {
-                role: each.cast(pa.string()).fill_null("") for role, each in chunk.read()[0].items()
-            }
-        parts.append(pa.table({role: pc.utf8_trim_whitespace(text[role]) for role in COLUMNS}))
-    rows = [row for row in pa.concat_tables(parts).to_pylist() if any(row.values())]
+def _is_pair(fields: list[str]) -> bool:
+    """Published pairs often have no header: two words and a number, after any comments."""
+    return len(fields) == 3 and bool(re.fullmatch(r"\s*-?[\d.,]+([eE][-+]?\d+)?\s*", fields[2]))
+
+
+def read_pairs(source: Source, encoding: str) -> Pairs:
+    encoding = Reading().updated({"encoding": encoding}).encoding
+    rows = [
+        {role: "" if value is None else str(value).strip() for role, value in row.items()}
+        for batch in read_batches(source, Wanted(COLUMNS, encoding=encoding, is_row=_is_pair))
+        for row in batch.to_pylist()
+    ]
+    rows = [row for row in rows if any(row.values())]
     scores = np.full(len(rows), np.nan)
     for at, row in enumerate(rows):
         with suppress(ValueError):
@@ -85,7 +88,7 @@ def compare(
         cosines = cosine(*vectors[found])
         vocabulary = np.union1d(positions(everywhere[:MOST_CLUSTERED], pages), found)
         if not 1 < clusters <= len(vocabulary):
-            raise InputError(f"--clusters must be from 2 to the {len(vocabulary):,} shared words.")
+            raise InputError(f"`clusters` must be from 2 to the {len(vocabulary):,} shared words.")
         with threadpool_limits(1):
             means = KMeans(clusters, n_init=3, random_state=0).fit(unit(vectors[vocabulary]))
         labels = means.labels_[np.searchsorted(vocabulary, found)]

@@ -1,1 +1,1 @@
-"""Files and tables to events, and events to sessions."""
+"""Events in their three forms: Arrow batches, coded batches, and shards sorted by client."""

@@ -1,8 +1,10 @@
-"""Events cut by client, so that each shard's sessions and vectors can be made on their own."""
+"""Events sorted by client, in shards whose sessions and vectors can be made on their own."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import pairwise
+from operator import attrgetter
 from typing import Self
 
 import numpy as np
@@ -10,95 +12,187 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec import limits
-from stablevec.compute.parts import LocalParts, Parts
-from stablevec.events.batch import NOTHING, ROWS, Batch, merge
-from stablevec.events.hashing import hash_names
-from stablevec.events.pieces import Summary
-from stablevec.events.sessions import group_rows, take
+from stablevec.clock import Interval
+from stablevec.compute import parallel
+from stablevec.compute.grouping import count_marked, count_rows, deal_rows, group_rows, take
+from stablevec.compute.parts import Parts
+from stablevec.compute.spill import give_back
+from stablevec.events.batch import EXTRAS, NO_NAMES, NOTHING, Batch, Events
+from stablevec.events.sessions import order_sessions
+
+
+@dataclass(frozen=True)
+class Shard(Events):
+    """Some clients, in the order of their ids, with each one's events together.
+
+    In a shard with sessions, each session's events are together and in order, and the column
+    "opens" marks its first.
+    """
+
+    offsets: np.ndarray  # client k has the events from offsets[k] to offsets[k + 1]
+
+    @classmethod
+    def of(cls, batches: list[Batch], pages: pa.StringArray | None = None) -> Self:
+        """Sort the batches' events by client. With `pages`, they are numbered by those already."""
+        renumbered, batches = {}, batches or [NOTHING]
+        if pages is None:
+            pages, renumbered["page"] = _unify([batch.pages for batch in batches])
+        clients, numbers = _unify([batch.clients for batch in batches])
+        by_id = pc.sort_indices(clients).cast(pa.int32())
+        rank = pc.inverse_permutation(by_id).to_numpy()
+        groups = [take(rank, each) for each in numbers]
+        offsets, columns = _group(batches, groups, len(clients), renumbered)
+        return cls(clients.take(by_id), pages, columns, offsets)
+
+    def in_sessions(self, gap: str) -> Self:
+        """The same events in sessions, and without the columns that only say how."""
+        rows, opens = order_sessions(self, self.offsets, gap)
+        roles = self.columns.keys() - {"session", "order"}
+        return replace(
+            self, columns={role: take(self[role], rows) for role in roles} | {"opens": opens}
+        )
+
+    def where(self, keep: np.ndarray) -> Self:
+        """The events that `keep` marks, and their clients. It must leave no hole in a session."""
+        counts = count_marked(self.offsets, keep)
+        if counts.sum() == len(self) and counts.all():
+            return self
+        columns = {role: values[keep] for role, values in self.columns.items()}
+        if "opens" in columns:
+            columns["opens"] |= ~np.roll(keep, 1)[keep]
+        offsets = np.append(0, np.cumsum(counts[counts > 0]))
+        return type(self)(self.clients.filter(counts > 0), self.pages, columns, offsets)
+
+    def within(self, interval: Interval) -> Self:
+        return self.where(interval.holds(self["time"]))
+
+    def of_clients(self, keep: np.ndarray, start: int = 0) -> Self:
+        """Of the clients from number `start` on, those that `keep` marks."""
+        offsets = self.offsets[start : start + len(keep) + 1]
+        columns = {role: values[offsets[0] : offsets[-1]] for role, values in self.columns.items()}
+        some = type(self)(
+            self.clients.slice(start, len(keep)), self.pages, columns, offsets - offsets[0]
+        )
+        return some.where(np.repeat(keep, np.diff(offsets)))
 
 
 @dataclass(frozen=True)
 class Shards:
-    """Each has a range of client ids, in order, with all their events in the order they came."""
+    """Each has a range of client ids, in order."""
 
-    parts: Parts[Batch]
+    parts: Parts[Shard]
     count: int
     pages: pa.StringArray  # that every shard's events are numbered by
 
-    @classmethod
-    def one(cls, events: Batch) -> Self:
-        return cls(LocalParts.of(events), 1, events.pages)
+    def within(self, interval: Interval) -> Self:
+        return replace(self, parts=self.parts.map(partial(Shard.within, interval=interval)))
 
-    @classmethod
-    def of(cls, batches: Parts[Batch], summaries: list[Summary], count: int, size: int) -> Self:
-        """`count` shards, cut from about `size` events at a time."""
-        pages, bounds = _all_pages(batches), _bounds(summaries, count)
-        hashes = hash_names(pages)
-        order = np.argsort(hashes)
-        split = partial(_split, size=size, bounds=bounds, hashes=hashes[order])
-        pages = pages.take(order)
-        count = len(bounds) + 1
-        return cls(batches.regroup(split, partial(merge, pages=pages), count), count, pages)
 
-    def within(self, start: int, stop: int) -> Self:
-        return replace(self, parts=self.parts.map(partial(Batch.within, start=start, stop=stop)))
+@dataclass
+class Sorter:
+    """Turns batches into shards when these are first needed: a repeated run needs none."""
+
+    batches: Parts[Batch]
+    bounds: pa.StringArray  # the client ids at which one shard ends and the next starts
+    size: int  # how many events may be cut at a time
+    session_gap: str | None
+
+    @cached_property
+    def shards(self) -> Shards:
+        count = len(self.bounds) + 1
+        if count == 1:
+            shards = Parts.of(whole := Shard.of([*self.batches]))
+            pages = whole.pages
+        else:
+            pages = _all_pages(self.batches).sort()
+            split = partial(_split, size=self.size, bounds=self.bounds, pages=pages)
+            shards = self.batches.regroup(split, partial(Shard.of, pages=pages), count)
+        del self.batches  # which frees their room for the sessions
+        give_back()
+        if self.session_gap:
+            shards = shards.map(partial(Shard.in_sessions, gap=self.session_gap))
+        return Shards(shards.kept(), count, pages)
+
+
+def _unify(names: list[pa.StringArray]) -> tuple[pa.StringArray, list[np.ndarray]]:
+    """Each distinct name once, and for each list the positions of its names among those."""
+    unified = pa.chunked_array(names).dictionary_encode().combine_chunks()
+    return unified.dictionary, np.split(
+        unified.indices.to_numpy(), np.cumsum([*map(len, names)])[:-1]
+    )
+
+
+def _group(
+    batches: list[Batch],
+    groups: list[np.ndarray],
+    count: int,
+    renumbered: dict[str, list[np.ndarray]],
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Where each of `count` groups starts, and the events' columns, in order within each group.
+
+    For each batch, `groups` has the group of each client, and `renumbered` the new number of each
+    client or page. The column "client" is kept only if it is renumbered.
+    """
+    offsets = np.zeros(count + 1, np.int64)
+    for batch, group in zip(batches, groups, strict=True):
+        count_rows(batch["client"], group, offsets[1:])
+    offsets = offsets.cumsum()
+
+    def column(role: str) -> np.ndarray:
+        free, out = offsets.copy(), np.empty(offsets[-1], batches[0][role].dtype)
+        for at, batch in enumerate(batches):
+            values = (
+                batch[role] if role in batch.columns else np.full(len(batch), EXTRAS[role].missing)
+            )
+            values = take(renumbered[role][at], values) if role in renumbered else values
+            deal_rows(batch["client"], groups[at], values, free, out)
+        return out
+
+    roles = [*{role for batch in batches for role in batch.columns} - {"client"} | {*renumbered}]
+    return offsets, dict(zip(roles, parallel.stream(column, roles), strict=True))
 
 
 def _all_pages(batches: Parts[Batch]) -> pa.StringArray:
-    found = [NOTHING.pages]
-    for pages in batches.map(lambda events: events.pages):
+    found = [NO_NAMES]
+    for pages in batches.map(attrgetter("pages")):
         found.append(pages)
         if sum(map(len, found[1:])) > len(found[0]):
             found = [pa.chunked_array(found).unique()]
-            remedy = (
-                "Strip ids and query strings from them, with an SQL expression in --page-column."
-            )
+            remedy = "Strip ids and query strings from them, with SQL in `page_column`."
             limits.check(len(found[0]), limits.NAMES, "Distinct page names", remedy)
     return pa.chunked_array(found).unique()
 
 
-def _bounds(summaries: list[Summary], count: int) -> pa.StringArray:
-    """The ids at which the events fall into `count` even shares."""
-    sample = pa.concat_arrays([each.sample for each in summaries])
-    weights = np.concatenate(
-        [np.full(len(s.sample), s.events / max(len(s.sample), 1)) for s in summaries]
-    )
-    order = pc.sort_indices(sample).to_numpy()
-    passed = np.cumsum(weights[order])
-    return sample.take(
-        order[np.searchsorted(passed, passed[-1] * np.arange(1, count) / count)]
-    ).unique()
-
-
 def _split(
-    batches: Iterable[Batch], size: int, bounds: pa.StringArray, hashes: np.ndarray
+    batches: Iterable[Batch], size: int, bounds: pa.StringArray, pages: pa.StringArray
 ) -> Iterator[list[Batch]]:
-    def shares(events: Batch) -> list[Batch]:
-        shard = pc.search_sorted(bounds, events.clients, side="right").to_numpy().astype(np.int32)
-        name_ends, names = group_rows(shard, len(bounds) + 1)
-        ends, rows = group_rows(shard[events.client], len(bounds) + 1)
-        place = np.empty(len(names), np.int32)  # of each client, in its shard
-        place[names] = np.arange(len(names)) - name_ends[shard[names]]
-        # A page's hash finds it faster than its name, however many pages the log has.
-        number = np.searchsorted(hashes, hash_names(events.pages)).astype(np.int32)
-        events = replace(events, client=place[events.client], page=number[events.page])
-        return [
-            Batch(
-                events.clients.take(names[name_ends[at] : name_ends[at + 1]]),
-                NOTHING.pages,
-                **{
-                    name: take(getattr(events, name), rows[ends[at] : ends[at + 1]])
-                    for name in ROWS
-                },
-            )
-            for at in range(len(bounds) + 1)
-        ]
-
+    """For each run of about `size` events, every shard's share of them."""
     run, held = list[Batch](), 0
     for batch in batches:
-        run, held = [*run, batch], held + len(batch.time)
+        run, held = [*run, batch], held + len(batch)
         if held >= size:
-            yield shares(merge(run))
+            yield _shares(run, bounds, pages)
             run, held = [], 0
     if held:
-        yield shares(merge(run))
+        yield _shares(run, bounds, pages)
+
+
+def _shares(batches: list[Batch], bounds: pa.StringArray, pages: pa.StringArray) -> list[Batch]:
+    clients, numbers = _unify([batch.clients for batch in batches])
+    shard = pc.search_sorted(bounds, clients, side="right").to_numpy().astype(np.int32)
+    client_ends, by_shard = group_rows(shard, len(bounds) + 1)
+    within_shard = np.empty(len(clients), np.int32)
+    within_shard[by_shard] = np.arange(len(clients)) - client_ends[shard[by_shard]]
+    renumbered = {
+        "client": [take(within_shard, each) for each in numbers],
+        "page": [pc.search_sorted(pages, b.pages).to_numpy().astype(np.int32) for b in batches],
+    }
+    ends, columns = _group(batches, [take(shard, n) for n in numbers], len(bounds) + 1, renumbered)
+    return [
+        Batch(
+            clients.take(by_shard[a:b]),
+            NO_NAMES,
+            {role: c[start:stop] for role, c in columns.items()},
+        )
+        for (a, b), (start, stop) in zip(pairwise(client_ends), pairwise(ends), strict=True)
+    ]

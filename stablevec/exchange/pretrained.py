@@ -8,11 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from stablevec.errors import InputError, needs_extra
-from stablevec.events.chunks import blamed_on
-from stablevec.events.files import open_text
 from stablevec.exchange.reading import Outside, outside
 from stablevec.filesystem import locate
 from stablevec.progress import progress
+from stablevec.tables.files import blamed_on, open_text
 
 BATCH = 256
 MOST_PIECES = 64
@@ -24,8 +23,8 @@ def embed_words(name: str, words: str | os.PathLike[str] | Iterable[str], encodi
         with blamed_on(str(words)), open_text(locate(words), encoding) as file:
             words = list(file)
     if not (words := list(dict.fromkeys(filter(None, map(str.strip, words))))):
-        raise InputError("--words names no word.")
-    with needs_extra("text", "--model"):
+        raise InputError("`words` names no word.")
+    with needs_extra("text", "`model`"):
         import torch
         import transformers
     transformers.logging.set_verbosity_error()

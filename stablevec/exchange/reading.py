@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -13,16 +12,15 @@ from statistics import multimode
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from stablevec import limits
 from stablevec.errors import InputError
-from stablevec.events.chunks import blamed_on
-from stablevec.events.columns import Columns
-from stablevec.events.files import format_of, open_bytes, open_text, plain_ending
-from stablevec.events.sources import open_source
 from stablevec.filesystem import Location, locate
-from stablevec.tables.keys import check_length, encode_keys
+from stablevec.tables import FilePath
+from stablevec.tables.columns import Column, Wanted
+from stablevec.tables.files import blamed_on, format_of, open_bytes, open_text, plain_ending
+from stablevec.tables.keys import check_length, is_text
+from stablevec.tables.sources import chunks_of
 
 KEYS = ("page", "word", "key", "token", "item", "text", "id")
 VECTORS = ("embedding", "vector", "ada_embedding")
@@ -38,7 +36,7 @@ class Outside:
     inputs: pa.Table
 
 
-def read_vectors(source: str | os.PathLike[str], encoding: str = "utf-8") -> Outside:
+def read_vectors(source: FilePath, encoding: str = "utf-8") -> Outside:
     path = locate(source)
     files = {path: status} if (status := path.status()) else {}
     for folder in (path / "data", path):  # Spark ML keeps a model's vectors under data/
@@ -49,12 +47,10 @@ def read_vectors(source: str | os.PathLike[str], encoding: str = "utf-8") -> Out
     if not files:
         raise InputError(f"There is no file {path}, nor a folder of Parquet files.")
     with blamed_on(str(path)):
-        if not status or format_of(path) == "parquet":
-            parts = [_parquet(file) for file in sorted(files, key=str)]
+        if not status or format_of(path) in ("parquet", "json") or plain_ending(path) == ".csv":
+            parts = [part for file in sorted(files, key=str) for part in _table(file, encoding)]
         elif plain_ending(path) == ".bin":
             parts = [_binary(path, encoding)]
-        elif format_of(path) == "json" or plain_ending(path) == ".csv":
-            parts = list(_cells(path, encoding))
         else:
             parts = list(_text(path, encoding))
     parts = [part for part in parts if len(part[0])]
@@ -87,43 +83,22 @@ def _check(path: str, pages: pa.StringArray, vectors: np.ndarray) -> None:
         raise InputError(f'{path} has a value that is not finite, for "{pages[bad[0]]}".')
 
 
-def _parquet(path: Location) -> tuple[pa.StringArray, np.ndarray]:
-    with path.open() as source:
-        file = pq.ParquetFile(source)
-        limits.check_vocabulary(file.metadata.num_rows, 1, FEWER)
-        found = {name.lower(): name for name in file.schema_arrow.names}
-        names = [next((found[n] for n in known if n in found), None) for known in (KEYS, VECTORS)]
-        if None in names:
-            raise InputError(
-                f"{path} needs a key column ({', '.join(KEYS)}) and a list column "
-                f"({', '.join(VECTORS)}). Found: {', '.join(found.values())}."
-            )
-        keys, lists = (column.combine_chunks() for column in file.read(names).columns)
-    if pa.types.is_struct(lists.type):  # a Spark ML vector, as `getVectors()` gives
-        lists = pc.struct_field(lists, "values")
-    return _from_lists(path, keys, lists)
-
-
-def _cells(path: Location, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
-    """CSV or JSON with each vector in one cell, as an embedding service's answers get saved."""
-    for chunk in open_source(
-        path.path, Columns({"key": KEYS, "vector": VECTORS}, encoding=encoding)
-    )[1]:
-        column, _ = chunk.read()
-        numbers = pc.utf8_trim(pc.replace_substring(column["vector"], ",", " "), "[] \n")
-        yield _from_lists(path, column["key"], pc.ascii_split_whitespace(numbers))
-
-
-def _from_lists(
-    path: Location, keys: pa.Array, lists: pa.Array
-) -> tuple[pa.StringArray, np.ndarray]:
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    if (lengths != lengths[:1]).any():
-        raise InputError(f"{path} has vectors of lengths {lengths.min()} and {lengths.max()}.")
-    distinct, codes = encode_keys(keys, str(path))
-    values = lists.flatten().cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
-    pages = distinct.take(pa.array(codes, mask=codes < 0))
-    return pages, values.reshape(len(keys), lengths.max(initial=0))
+def _table(path: Location, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
+    """A column of keys and one of vectors: lists, or text as an embedding service's gets saved."""
+    columns = {"key": Column(KEYS, "name"), "vector": Column(VECTORS, "raw")}
+    for chunk in chunks_of(path, Wanted(columns, encoding=encoding)):
+        limits.check_vocabulary(chunk.first + chunk.rows, 1, FEWER)
+        keys, lists = chunk.read().columns
+        if is_text(lists.type):
+            numbers = pc.utf8_trim(pc.replace_substring(lists, ",", " "), "[] \n")
+            lists = pc.ascii_split_whitespace(numbers)
+        elif pa.types.is_struct(lists.type):  # a Spark ML vector, as `getVectors()` gives
+            lists = pc.struct_field(lists, "values")
+        lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+        if (lengths != lengths[0]).any():
+            raise InputError(f"{path} has vectors of lengths {lengths.min()} and {lengths.max()}.")
+        values = lists.flatten().cast(pa.float32(), safe=False).to_numpy(zero_copy_only=False)
+        yield keys.dictionary_decode(), values.reshape(len(keys), lengths[0])
 
 
 def _binary(path: Location, encoding: str) -> tuple[pa.StringArray, np.ndarray]:

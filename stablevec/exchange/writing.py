@@ -19,7 +19,7 @@ def write_vectors(path: Path, pages: pa.Table, vectors: np.ndarray, replace: boo
     if ending not in ENDINGS:
         raise InputError(f"{path} must end in one of {', '.join(ENDINGS)}.")
     if path.exists() and not replace:
-        raise InputError(f"{path} exists. Pass --replace to write over it.")
+        raise InputError(f"{path} exists. Pass `replace=True` to write over it.")
     if not path.parent.is_dir():
         raise InputError(f"There is no folder {path.parent} on this machine.")
     names = pages["page"].to_pylist()

@@ -114,7 +114,7 @@ class StablevecEngine(LocalComputeEngine):
 
         blocks = online_rows(stored, moment, details, view.ttl)
         with progress(f"Writing {view.name}", total) as advance:
-            for encoded, live in parallel.stream(prepare, blocks, threads=1):
+            for encoded, live in parallel.stream(prepare, blocks, workers=1):
                 if len(encoded.keys):
                     yield encoded
                 unfit += live and live - len(encoded.keys)

@@ -10,11 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec.compute import parallel
+from stablevec.compute.arrays import filled
 from stablevec.feast.views import StoredView
 from stablevec.storage.in_effect import in_effect
 from stablevec.storage.schemas import SCHEMAS, to_lists
 from stablevec.storage.vectors import VectorFile
-from stablevec.tables.keys import encode_keys
+from stablevec.tables.keys import to_names
 
 
 class _Search(NamedTuple):
@@ -40,7 +41,8 @@ def look_up(
     by_commit_time: bool,
 ) -> pa.Table:
     """A row of `features` for each label, null where its key had no vector at its time."""
-    names, codes = encode_keys(keys, "The join key")
+    encoded = to_names(keys, "The join key")
+    names, codes = encoded.dictionary, filled(encoded.indices, -1)
     by_name = pc.sort_indices(names).to_numpy()
     names, codes = names.take(by_name), np.append(np.argsort(by_name), -1)[codes]
     details = [name for name in features if name != "embedding"]

@@ -11,9 +11,9 @@ from feast import Entity, FeatureService, FeatureView, Field, FileSource, RepoCo
 from feast.data_format import ParquetFormat
 from feast.types import Array, Float32, Float64, Int64, String, from_value_type
 
-from stablevec import rules
 from stablevec.errors import InputError
 from stablevec.filesystem import Location, locate
+from stablevec.runs import checks
 from stablevec.storage.commits import CommitLog
 from stablevec.storage.history import History, space_names
 from stablevec.storage.in_effect import in_effect_at
@@ -48,7 +48,7 @@ def definitions(
     objects: dict[str, Entity | FeatureView | FeatureService]
     objects = {"stablevec_client": client, "stablevec_page": page}
     for space in space_names(commits) if spaces is None else spaces:
-        history = rules.check_exists(History(log.layout, commits, space))
+        history = checks.check_exists(History(log.layout, commits, space))
         views = [_view(history, location, "", page, timedelta(0))]
         views += [_view(history, location, pooling, client, ttl) for pooling in history.poolings]
         for view in views:
@@ -70,7 +70,7 @@ def _view(
     if pooling:
         table, key, time = "clients", "client_id", "as_of"
         details = [Field(name="events", dtype=Int64), Field(name="coverage", dtype=Float64)]
-        description = f"Clients in {history.space}: {history.poolings[pooling].flags()}"
+        description = f"Clients in {history.space}: {history.poolings[pooling]}"
     else:
         table, key, time = "pages", "page", "effective_at"
         details, description = [Field(name="origin", dtype=String)], f"Pages in {history.space}"
@@ -120,7 +120,7 @@ class StoredView:
     def of(cls, view: FeatureView, config: RepoConfig, known_at: datetime | None = None) -> Self:
         tags = view.tags
         log = CommitLog(cls.root(view, config)).existing()
-        rules.check_exists(log.history(tags[SPACE]))
+        checks.check_exists(log.history(tags[SPACE]))
         return cls(log.history(tags[SPACE], known_at), tags[POOLING])
 
     def files(self, replaced_too: bool = False) -> list[VectorFile]:

@@ -1,4 +1,4 @@
-"""A page's profile: the mean direction of the pages seen near it. Drift is a change in it."""
+"""A page's company: the mean direction of the pages seen near it. Drift is a change in it."""
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -29,7 +29,7 @@ def company(
 def first_company(
     census: Census, rows: np.ndarray, embeddings: np.ndarray, frozen: Frozen | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Those of the just placed `rows` that have neighbours, and their profiles."""
+    """Those of the just placed `rows` that have neighbours, and the company of each."""
     if not census.association:
         return rows[:0], embeddings[:0]
     vectors = np.zeros((len(census.pages), embeddings.shape[1]), np.float32)

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from stablevec.results import PageScores
+from stablevec.training.model import Model
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,10 @@ class Decision:
 
 @dataclass(frozen=True)
 class Decisions:
+    """What a `model` made of the pages that a space, `frozen` if it exists, did not have."""
+
+    model: Model
+    frozen: Frozen | None
     placed: list[Decision]
     pending: list[Decision]
     scores: PageScores

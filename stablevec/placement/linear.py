@@ -52,12 +52,16 @@ class Ridge:
             return (wanted[rows, columns] - fitted) / np.maximum(1 - leverage, 1e-6)[:, None]
 
         penalties = PENALTIES * (values.mean() + 1e-20)
-        # Rows come in random order.
-        sample = slice(1000), slice(None, None, wanted.shape[1] // 100 + 1)
+        sample = slice(1000), some_coordinates(wanted)  # rows come in random order
         penalty = min(penalties, key=lambda each: np.square(misses(each, *sample)).sum())
         inverse, reach = 1 / (values + penalty), 1.25 * np.abs(parts).max(0)
         slopes, left = moments * inverse[:, None], misses(penalty, slice(None), slice(None))
         return cls(centre, basis, reach, slopes, offset, left, parts * inverse)
+
+
+def some_coordinates(vectors: np.ndarray) -> slice:
+    """Up to a hundred of the vectors' coordinates, evenly spaced: enough to tune a few weights."""
+    return slice(None, None, vectors.shape[1] // 100 + 1)
 
 
 def procrustes(inputs: np.ndarray, targets: np.ndarray, queries: np.ndarray) -> np.ndarray:

@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 
 from stablevec.compute import parallel
-from stablevec.compute.neighbours import cosine
-from stablevec.compute.ranks import spearman
+from stablevec.compute.neighbours import cosine, spearman
 from stablevec.errors import InputError, needs_extra
 from stablevec.placement import ridge
 from stablevec.placement.linear import Ridge, procrustes
@@ -52,7 +51,7 @@ def mirror_pages(task: Task) -> Mirrored:
     if count < MIN_ANCHORS:
         raise InputError(
             f"Too few anchors: the fresh model has {count} of the space's first pages, and the "
-            f"mirror needs {MIN_ANCHORS}. Check --page-column, widen the window with --since, "
+            f"mirror needs {MIN_ANCHORS}. Check `page_column`, widen the window with `since`, "
             "or train a new space."
         )
     fold = min(count // 5, HELD_OUT.stop)

@@ -9,8 +9,8 @@ from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
 
 from stablevec.compute import parallel
+from stablevec.compute.grouping import group_rows
 from stablevec.compute.jit import kernel
-from stablevec.events.sessions import group_rows
 
 MAX_CANDIDATES = 50
 TILE = 4  # letters

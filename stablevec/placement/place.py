@@ -17,7 +17,6 @@ from stablevec.placement.names import find_candidates
 from stablevec.placement.task import LANDMARKS, Task
 from stablevec.progress import progress
 from stablevec.results import MirrorScore, PageScores
-from stablevec.training.census import Census
 from stablevec.training.model import Model
 
 NEIGHBOURS = 10
@@ -30,12 +29,12 @@ def place_first(model: Model) -> Decisions:
         raise InputError(
             f"Nothing to train on: of {len(census.pages):,} pages, {census.named.sum():,} have "
             f"enough clients, {census.frequent.sum():,} have enough events, and none with both "
-            "shares a session with another. Bring more, or lower --min-count or --min-clients."
+            "shares a session with another. Bring more, or lower `min_count` or `min_clients`."
         )
     decisions = _waiting(model, np.flatnonzero(census.named))
     for decision, embedding in zip(decisions, model.vectors[0], strict=False):
         decision.place("trained" if model.given is None else "imported", embedding)
-    return _sum_up(census, np.zeros(len(census.pages), bool), decisions, None)
+    return _sum_up(model, None, np.zeros(len(census.pages), bool), decisions, None)
 
 
 def place_new(model: Model, frozen: Frozen, placing: Placing) -> Decisions:
@@ -47,7 +46,7 @@ def place_new(model: Model, frozen: Frozen, placing: Placing) -> Decisions:
     if not known.any():
         raise InputError(
             f"Too few anchors: none of these {len(known):,} pages is in the space. "
-            "Check --page-column, or train a new space."
+            "Check `page_column`, or train a new space."
         )
     task = mirror_task(model, frozen, rows[rows < census.size], placing)
     if len(task.pages):
@@ -64,7 +63,7 @@ def place_new(model: Model, frozen: Frozen, placing: Placing) -> Decisions:
             match(decision, candidates, frozen, placing)
     if not score and len(task.anchors) >= MIN_ANCHORS and any(new.origin for new in decisions):
         score = mirror_pages(task).score  # for the gate: names alone are no reason to trust a log
-    return _sum_up(census, known, decisions, score)
+    return _sum_up(model, frozen, known, decisions, score)
 
 
 def mirror_task(model: Model, frozen: Frozen, pages: np.ndarray, placing: Placing) -> Task:
@@ -105,8 +104,13 @@ def _linked(model: Model, new: np.ndarray) -> np.ndarray:
 
 
 def _sum_up(
-    census: Census, known: np.ndarray, decisions: list[Decision], score: MirrorScore | None
+    model: Model,
+    frozen: Frozen | None,
+    known: np.ndarray,
+    decisions: list[Decision],
+    score: MirrorScore | None,
 ) -> Decisions:
+    census = model.census
     placed = [decision for decision in decisions if decision.origin]
     pending = [decision for decision in decisions if not decision.origin]
     covered, total = census.events[known].sum(), census.events.sum()
@@ -120,4 +124,4 @@ def _sum_up(
         bots=census.bots,
         mirror=score,
     )
-    return Decisions(placed, pending, scores)
+    return Decisions(model, frozen, placed, pending, scores)

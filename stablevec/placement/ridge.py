@@ -12,7 +12,7 @@ from scipy.sparse import csr_array
 from stablevec.compute.neighbours import nearest
 from stablevec.compute.products import multiply
 from stablevec.compute.sparse import others_only
-from stablevec.placement.linear import Ridge
+from stablevec.placement.linear import Ridge, some_coordinates
 from stablevec.placement.task import LANDMARKS, Task
 from stablevec.training import skipgram
 
@@ -71,7 +71,7 @@ def _blend(parts: list[np.ndarray], size: np.ndarray, wanted: np.ndarray) -> np.
     size = (size - size[known].mean()) / max(size[known].std(), 0.5)
     size = size.clip(size[known].min(), size[known].max())
     parts = [part - part[known].mean(0) for part in parts]
-    some = slice(None, None, wanted.shape[1] // 100 + 1)  # of a long vector's coordinates
+    some = some_coordinates(wanted)
     columns = [(part[known, some] * by).ravel() for part in parts for by in (1, size[known])]
     design = np.stack(columns, dtype=np.float64).T
     gram = design.T @ design

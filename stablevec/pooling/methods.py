@@ -1,27 +1,8 @@
-"""Each method sums one vector a page, with one weight an event, and then scales the sum."""
+"""The table of pooling methods."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from stablevec.pooling.mean import Mean
+from stablevec.pooling.method import Method
+from stablevec.pooling.time_weighted import TimeWeighted
+from stablevec.pooling.vlad import Vlad
 
-import numpy as np
-
-from stablevec.pooling import vlad
-
-
-def _whole(pages: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return pages, np.zeros(len(pages), np.int64)
-
-
-@dataclass(frozen=True)
-class Method:
-    # (page vectors, centres) to what each page adds, and to which block of the client's vector
-    terms: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]] = _whole
-    timed: bool = False  # whether an event weighs the time spent on its page, or 1
-    unit: bool = False  # whether the sum is scaled to length 1, or by the total weight
-
-
-METHODS = {
-    "mean": Method(),
-    "time-weighted": Method(timed=True),
-    "vlad": Method(vlad.residuals, unit=True),
-}
+METHODS: dict[str, type[Method]] = {"mean": Mean, "time-weighted": TimeWeighted, "vlad": Vlad}

@@ -1,4 +1,1 @@
-"""The runs that commit. Each reads its input once, then drafts a commit from the space's history.
-
-A draft is planned again if another writer changes the space first.
-"""
+"""The runs that commit. `job.py` has the shape that they share."""

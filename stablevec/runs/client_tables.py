@@ -15,12 +15,7 @@ from stablevec.storage.drafts import Write
 from stablevec.storage.history import Entry, History
 from stablevec.storage.manifest import DataFile
 from stablevec.storage.parquet import whole_groups
-from stablevec.storage.schemas import (
-    ROW_GROUP,
-    checksums,
-    times,
-    to_lists,
-)
+from stablevec.storage.schemas import ROW_GROUP, checksums, times, to_lists
 
 
 def client_stamps(ids: pa.Array, pooling: str, as_of: datetime, **columns: object) -> pa.Table:

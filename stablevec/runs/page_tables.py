@@ -9,14 +9,7 @@ from stablevec.placement.company import first_company
 from stablevec.placement.decisions import Decision, Decisions, Frozen
 from stablevec.results import PageRun
 from stablevec.storage.history import History
-from stablevec.storage.schemas import (
-    SCHEMAS,
-    checksums,
-    from_lists,
-    times,
-    to_lists,
-)
-from stablevec.training.census import Census
+from stablevec.storage.schemas import SCHEMAS, checksums, from_lists, times, to_lists
 
 
 def frozen_space(history: History) -> Frozen:
@@ -37,10 +30,8 @@ def decision_table(decisions: list[Decision], *tables: str) -> pa.Table:
     return pa.table({n: pa.array([getattr(d, n) for d in decisions], types[n]) for n in names})
 
 
-def page_tables(
-    run: PageRun, placement: Decisions, census: Census, frozen: Frozen | None = None
-) -> dict[str, pa.Table]:
-    tables = {}
+def page_tables(run: PageRun, placement: Decisions) -> dict[str, pa.Table]:
+    tables, census = {}, placement.model.census
     for name, decisions in {"placements": placement.placed, "pending": placement.pending}.items():
         if decisions:
             versions = pa.repeat(run.version, len(decisions))
@@ -57,7 +48,7 @@ def page_tables(
         }
     )
     rows = np.array([decision.row for decision in placement.placed])
-    rows, profiles = first_company(census, rows, embeddings, frozen)
+    rows, profiles = first_company(census, rows, embeddings, placement.frozen)
     if len(rows):
         profiled = {"page": census.pages.take(rows), "profile": to_lists(profiles)}
         tables["profiles"] = pa.table(profiled)

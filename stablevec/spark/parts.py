@@ -1,12 +1,12 @@
 """Parts as a Spark RDD."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from operator import itemgetter
 from typing import Any
 
 from pyspark import RDD, StorageLevel
 
-from stablevec.compute.parts import Item, Other, Parts, Result
+from stablevec.compute.parts import Item, Join, Other, Parts, Result, Split
 
 
 class SparkParts(Parts[Item]):
@@ -31,10 +31,7 @@ class SparkParts(Parts[Item]):
         return self
 
     def regroup(
-        self,
-        split: Callable[[Iterable[Item]], Iterable[Sequence[Other]]],
-        join: Callable[[list[Other]], Result],
-        groups: int,
+        self, split: Split[Item, Other], join: Join[Other, Result], groups: int
     ) -> "SparkParts[Result]":
         def deal(partition: int, items: Iterable[Item]) -> Iterator[tuple[int, Any]]:
             for number, row in enumerate(split(items)):
@@ -47,9 +44,6 @@ class SparkParts(Parts[Item]):
 
         dealt = self._rdd.mapPartitionsWithIndex(deal).partitionBy(groups, int)
         return SparkParts(dealt.mapPartitions(gather), self._persisted)
-
-    def release(self) -> None:
-        """Nothing is held here, and Spark may need its copy to redo a lost task."""
 
     def funnel(
         self, expand: Callable[[Item], Iterable[Other]], take: Callable[[Iterable[Other]], Result]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -13,12 +13,11 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from stablevec import limits
+from stablevec.compute.jit import kernel
 from stablevec.compute.parts import Parts
 from stablevec.compute.sparse import RowBlock, stack
-from stablevec.events.batch import Batch
-from stablevec.events.sessions import Sessions, make_sessions
-from stablevec.events.shards import Shards
-from stablevec.options import Admission, Reading, Training
+from stablevec.events.shards import Shard, Shards
+from stablevec.options import Admission, Training
 from stablevec.progress import progress
 from stablevec.training.association import Association
 from stablevec.training.pairs import count_pairs, count_type
@@ -52,15 +51,13 @@ class _Visits(NamedTuple):
     lengths: Counter[int]
 
 
-def take_census(
-    shards: Shards, reading: Reading, admission: Admission, training: Training
-) -> Census:
+def take_census(shards: Shards, admission: Admission, training: Training, text: bool) -> Census:
     """The vocabulary is the named, frequent pages with a neighbour: most visited first."""
     with progress("Counting pairs", 3) as advance:
-        sessions = shards.parts.map(partial(_sessions, gap=reading.session_gap)).kept()
+        sessions = shards.parts.kept(if_free=True)
         visits, bots = _visits(sessions), 0
-        if not reading.cleaning and max(visits.lengths) > (most := _longest(visits.lengths)):
-            sessions = sessions.map(lambda each: (each[0].up_to(most), each[1])).kept(if_free=True)
+        if not text and max(visits.lengths) > (most := _longest(visits.lengths)):
+            sessions = sessions.map(partial(_without_sessions_over, most)).kept(if_free=True)
             bots, visits = visits.events.sum(), _visits(sessions)
             bots -= visits.events.sum()
         advance(1)
@@ -70,9 +67,10 @@ def take_census(
         ranked = pc.sort_indices(keys, [("events", "ascending"), ("page", "ascending")]).to_numpy()
         ranked = ranked[: np.count_nonzero(visits.events)]
         vocabulary = ranked[(named & frequent)[ranked]]
-        limits.check_vocabulary(len(vocabulary), training.dim, "Raise --min-count.")
-        alone = sessions.map(lambda each: each[0])
-        pairs = _count(alone, shards.count, vocabulary, visits.events[vocabulary], training.context)
+        limits.check_vocabulary(len(vocabulary), training.dim, "Raise `min_count`.")
+        pairs = _count(
+            sessions, shards.count, vocabulary, visits.events[vocabulary], training.context
+        )
         pairs, vocabulary = _without_loners(pairs, vocabulary)
         advance(1)
         association = Association.of(pairs, visits.events[vocabulary], training.context)
@@ -86,23 +84,54 @@ def take_census(
         named=named[order],
         frequent=frequent[order],
         association=association,
-        sequences=lambda: [*chain(*alone.map(lambda each: each.sequences(vocabulary)))],
+        sequences=lambda: [*chain(*sessions.map(partial(_sequences, vocabulary)))],
         bots=bots,
     )
 
 
-def _sessions(events: Batch, gap: str) -> tuple[Sessions, np.ndarray]:
-    """Without the rows, which only pooling needs, and with each page's first time."""
-    sessions, first_seen = make_sessions(events, gap), np.full(len(events.pages), 2**62)
-    np.minimum.at(first_seen, events.page, events.time)
-    return replace(sessions, rows=sessions.rows[:0].copy()), first_seen
+def count_visits(shard: Shard) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each page's events, its distinct clients, and the time of its first event."""
+    return _count_visits(shard.offsets, shard["page"], shard["time"], len(shard.pages))
 
 
-def _visits(sessions: Parts[tuple[Sessions, np.ndarray]]) -> _Visits:
-    def count(each: tuple[Sessions, np.ndarray]) -> _Visits:
-        lengths, times = np.unique(each[0].lengths(), return_counts=True)
+@kernel
+def _count_visits(
+    offsets: np.ndarray, page: np.ndarray, time: np.ndarray, pages: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    events, clients = np.zeros(pages, np.int64), np.zeros(pages, np.int64)
+    latest, first_seen = np.zeros(pages, np.int64), np.full(pages, 2**62)
+    for client in range(1, len(offsets)):
+        for at in range(offsets[client - 1], offsets[client]):
+            events[page[at]] += 1
+            clients[page[at]] += latest[page[at]] != client
+            latest[page[at]] = client
+            first_seen[page[at]] = min(first_seen[page[at]], time[at])
+    return events, clients, first_seen
+
+
+def _lengths(shard: Shard) -> np.ndarray:
+    return np.diff(np.flatnonzero(shard["opens"]), append=len(shard))
+
+
+def _without_sessions_over(most: int, shard: Shard) -> Shard:
+    lengths = _lengths(shard)
+    return shard.where(np.repeat(lengths <= most, lengths))
+
+
+def _sequences(vocabulary: np.ndarray, shard: Shard) -> list[np.ndarray]:
+    """Each session with two or more pages of the `vocabulary`, as their rows in it."""
+    number = np.full(len(shard.pages), -1, np.int32)
+    number[vocabulary] = np.arange(len(vocabulary))
+    tokens = number[shard["page"]]
+    starts = np.flatnonzero(np.diff(np.cumsum(shard["opens"])[tokens >= 0])) + 1
+    return [each for each in np.split(tokens[tokens >= 0], starts) if len(each) > 1]
+
+
+def _visits(sessions: Parts[Shard]) -> _Visits:
+    def count(shard: Shard) -> _Visits:
+        lengths, times = np.unique(_lengths(shard), return_counts=True)
         found = Counter(dict(zip(lengths.tolist(), times.tolist(), strict=True)))
-        return _Visits(*each[0].visits(), each[1], found)
+        return _Visits(*count_visits(shard), found)
 
     def add(one: _Visits, other: _Visits) -> _Visits:
         first_seen = np.minimum(one.first_seen, other.first_seen)
@@ -119,7 +148,7 @@ def _longest(lengths: Counter[int]) -> int:
 
 
 def _count(
-    sessions: Parts[Sessions], shards: int, vocabulary: np.ndarray, events: np.ndarray, context: int
+    sessions: Parts[Shard], shards: int, vocabulary: np.ndarray, events: np.ndarray, context: int
 ) -> csr_array:
     size, kind = len(vocabulary), count_type(events.max(initial=0), context)
     if shards == 1 or not size:
@@ -128,7 +157,7 @@ def _count(
     work = np.cumsum(np.sqrt(events))
     cuts = np.unique([0, *np.searchsorted(work, work[-1] * np.arange(shards) / shards), size])
 
-    def blocks(some: Iterable[Sessions]) -> Iterator[list[csr_array]]:
+    def blocks(some: Iterable[Shard]) -> Iterator[list[csr_array]]:
         for each in some:
             pairs = count_pairs(each, vocabulary, context).astype(kind, copy=False)
             yield [pairs[start:stop] for start, stop in pairwise(cuts)]

@@ -1,25 +1,29 @@
 """How often each page is seen near each other page."""
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from scipy.sparse import csr_array
 
 from stablevec.compute import parallel
+from stablevec.compute.grouping import group_rows
 from stablevec.compute.jit import kernel
 from stablevec.compute.sparse import RowBlock, stack
-from stablevec.events.sessions import Sessions, group_rows
+from stablevec.events.shards import Shard
+
+# The top six bits of this number times 2**k differ for each k below 64, and so tell k.
+DE_BRUIJN = np.uint64(0x03F79D71B4CB0A89)
+BIT_OF = np.argsort(DE_BRUIJN << np.arange(64, dtype=np.uint64) >> np.uint64(58))
 
 
-def count_pairs(sessions: Sessions, vocabulary: np.ndarray, context: int) -> csr_array:
+def count_pairs(shard: Shard, vocabulary: np.ndarray, context: int) -> csr_array:
     """Symmetric integer counts between the pages in `vocabulary`, numbered by their place in it.
 
     Two events `distance` apart in a session add `context + 1 - distance`. Pages outside the
     vocabulary are dropped first, as in word2vec. Integers make the sums exact in any order.
     """
     size = len(vocabulary)
-    number = np.full(sessions.pages, size, np.int32)
+    number = np.full(len(shard.pages), size, np.int32)
     number[vocabulary] = np.arange(size)
-    tokens = _lay_out(sessions.page, sessions.opens, number, size, context)
+    tokens = _lay_out(shard["page"], shard["opens"], number, size, context)
     offsets, positions = group_rows(tokens, size + 1)
     offsets = offsets[:-1]  # the last group is the padding
     room = np.minimum(np.diff(offsets) * 2 * context, size)
@@ -93,8 +97,9 @@ def _count_rows(
         start = used
         for word in range(len(touched)):
             while touched[word]:
-                column = 64 * word + np.int64(trailing_zeros(touched[word]))
-                touched[word] &= touched[word] - np.uint64(1)
+                lowest = touched[word] & ~(touched[word] - np.uint64(1))
+                touched[word] ^= lowest
+                column = 64 * word + BIT_OF[lowest * DE_BRUIJN >> np.uint64(58)]
                 if column < size:
                     columns[used], counts[used] = column, row[column]
                     used += 1

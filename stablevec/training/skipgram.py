@@ -52,7 +52,6 @@ def fit(corpus: Corpus, training: Training) -> np.ndarray:
             partial(pull, association.weights, own, other),
             partial(_push, own, other, draws[side], draws[1 - side], rng),
             partial(_axes, other, draws[1 - side]),
-            work=own.size * 8,
         )
         if side == 0:
             penalty = sum((decay * each**2).sum(dtype=np.float64) for each in sides) / 2

@@ -12,12 +12,12 @@ from rapidfuzz.distance import Prefix
 from scipy.sparse import csr_array, eye_array
 
 from stablevec.compute import parallel
+from stablevec.compute.grouping import group_rows
 from stablevec.compute.jit import kernel
 from stablevec.compute.neighbours import unit
 from stablevec.compute.products import multiply
 from stablevec.compute.sparse import RowBlock, stack
 from stablevec.compute.spectrum import eigenpairs
-from stablevec.events.sessions import group_rows
 from stablevec.options import Training
 from stablevec.training.association import Association, scaled
 from stablevec.training.trainers import Corpus

@@ -4,13 +4,17 @@ import io
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
+from importlib import metadata
 
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from logs import SMALL, app_log, contents, day, section, visits
+
+from stablevec.cli.arguments import in_flags
 
 
 @pytest.fixture
@@ -66,7 +70,7 @@ def test_the_whole_job(cli, events):
         ("pool app events.parquet --as-of 2024-03-01 --centres 3", "no option of --method mean"),
         ("pool app events.parquet --as-of 2024-03-01 --method vlad --centres 99", "too many"),
         ("refresh app", "Give event files"),
-        ("import new events.parquet", "needs a key column"),
+        ("import new events.parquet", 'no column "embedding", "vector"'),
         ("report app --out events.parquet", "must end in .html"),
         ("pool app events.parquet --every 1y", "such as 1mo"),
         ("export app events.parquet", "Pass --replace"),
@@ -169,13 +173,27 @@ def test_a_new_repos_store_is_whole(cli, store):
     assert (store.audit().problems, store.audit().notes) == ([], [])
 
 
-def test_compiled_kernels_load_without_the_compilers_libraries(space, events, tmp_path):
-    space.pool(events, as_of=day(30))
-    pq.write_table(events, file := tmp_path / "a demo of spark.parquet")
-    program = (
-        "import atexit, sys; from stablevec.cli import main;"
-        "atexit.register(lambda: print(*sys.modules)); main()"
-    )
-    command = [sys.executable, "-c", program, "pool", "app", file, "--as-of", "2024-02-01"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
-    assert {"numba", "scipy.linalg", "pandas", "duckdb"} & {*done.stdout.split()} == {"numba"}
+def test_a_second_run_compiles_no_kernel(space, file, cli):
+    assert cli("pool", "app", file, "--as-of", "2024-01-31").code == 0
+    command = [sys.executable, "-m", "stablevec", "pool", "app", file, "--as-of", "2024-02-01"]
+    traced = os.environ | {"NUMBA_DEBUG_CACHE": "1"}
+    out = subprocess.run(command, env=traced, capture_output=True, text=True, check=True).stdout
+    assert re.search(r"data loaded from .*sums\._sum", out) and "data saved" not in out
+    assert "app as of 2024-02-01: 40 clients" in out
+
+
+def test_the_version_is_the_packages(cli):
+    assert cli("--version").out == f"stablevec {metadata.version('stablevec')}\n"
+
+
+@pytest.mark.parametrize(
+    ("message", "printed"),
+    [
+        ("Name it with `page_column`.", "Name it with --page-column."),
+        ("Pass `replace=True`, or `method='vlad'`.", "Pass --replace, or --method vlad."),
+        ('Run `import_vectors()` with `until="now"`.', "Run `stablevec import` with --until now."),
+        ('No page "`where`" passes `where`.', 'No page "`where`" passes --where.'),
+    ],
+)
+def test_pythons_names_are_printed_as_flags(message, printed):
+    assert in_flags(message) == printed

@@ -47,7 +47,7 @@ def test_drift_tells_a_refresh_from_a_retrain(sections, cli):
     found = sections.drift(grown)
     assert (found.verdict, found.coverage_then, found.coverage_now < 0.99) == ("refresh", 1, True)
     pq.write_table(shuffled(later()), "shuffled.parquet")
-    arguments = "drift", "app", "shuffled.parquet", "--store", sections._log.layout.root
+    arguments = "drift", "app", "shuffled.parquet", "--store", sections._commits.layout.root
     assert cli(*arguments).out.startswith("Verdict: train a new space")
     assert len(json.loads(cli(*arguments, "--format", "json").out)[0]["changed"]) > 100
 
@@ -123,7 +123,9 @@ def test_a_frozen_model_survives_a_refresh_but_not_a_retrain(banking, cli):
     labels.to_pandas().to_csv("labels.csv", sep=";", index=False)
     command = "evaluate downstream app events.parquet --labels labels.csv --label Employed"
     dates = "--frozen-at", day(270), "--as-of", day(540), "--window", "120d"
-    out = cli(*command.split(), *dates, "--store", space._log.layout.root, "--format", "csv").out
+    out = cli(
+        *command.split(), *dates, "--store", space._commits.layout.root, "--format", "csv"
+    ).out
     rows = {row["space"]: row for row in csv.DictReader(io.StringIO(out))}
     auc = {name: float(row["score"]) for name, row in rows.items()}
     assert auc["refreshed"] > max(auc["stale"], auc["retrained"], auc["then"] - 0.1)

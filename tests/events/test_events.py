@@ -5,14 +5,14 @@ from decimal import Decimal
 from uuid import UUID
 
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from logs import day, table
+from logs import day, log_of, rows_of, table, whole
+from logs import read as batch_of
 
 from stablevec import InputError, clock
-from stablevec.events.reader import read_log
-from stablevec.options import Reading
 
 ROWS = [
     ("007", "1.10", datetime(2024, 3, 4, 9, 5, tzinfo=UTC)),
@@ -22,10 +22,7 @@ ROWS = [
 
 
 def read(source, **options):
-    events = read_log(source, Reading().updated(options)).events
-    clients, pages = events.clients.take(events.client), events.pages.take(events.page)
-    times = map(clock.from_micros, events.time)
-    return list(zip(clients.to_pylist(), pages.to_pylist(), times, strict=True))
+    return [(c, page, clock.from_micros(time)) for c, page, time in rows_of(source, **options)]
 
 
 def csv_text(separator=",", header="client_id,page,timestamp", spell=datetime.isoformat):
@@ -68,6 +65,14 @@ def test_tables_and_frames_read_alike(tmp_path):
     categories = frame.astype({"page": "category"}).set_index("timestamp")
     for source in (rows, rows.to_reader(), frame, categories, tmp_path / "rows.parquet"):
         assert read(source) == ROWS
+
+
+def test_a_polars_frame_reads_alike_in_its_own_types():
+    frame = pl.from_arrow(table(ROWS)).with_columns(other=pl.lit([1, 2]))
+    zoned = pl.col("timestamp").dt.convert_time_zone("Asia/Tokyo").dt.cast_time_unit("ns")
+    typed = frame.with_columns(pl.col("page").cast(pl.Categorical), zoned)
+    assert read(frame) == read(typed) == ROWS
+    assert read(frame, page_column="page || ''", where="client_id != '7'") == ROWS[::2]
 
 
 def test_folders_and_globs_are_read_once_in_name_order(tmp_path):
@@ -114,7 +119,7 @@ def test_timezone_applies_only_to_times_without_one():
 
 def test_an_ambiguous_date_needs_its_order():
     rows = table([("c", "p", "03/04/2024 10:00")])
-    with pytest.raises(InputError, match=r"2024-03-04 or 2024-04-03.*--date-order"):
+    with pytest.raises(InputError, match=r"2024-03-04 or 2024-04-03.*`date_order`"):
         read(rows)
     assert read(rows, date_order="dmy")[0][2].month == 4
 
@@ -158,8 +163,7 @@ def test_null_markers_are_missing_ids_but_real_pages(tmp_path):
 
 
 def window_of(source, since=None, until=None):
-    log = read_log(source, Reading(), since, until)
-    return log.span(since or log.first, until or log.end).window
+    return whole(log_of(source, since, until), since, until).window
 
 
 def test_a_copy_of_a_file_is_counted_not_read(tmp_path):
@@ -171,17 +175,20 @@ def test_a_copy_of_a_file_is_counted_not_read(tmp_path):
 
 def test_the_date_order_that_was_found_is_remembered():
     rows = table([("c", "p", "03/04/2024"), ("c", "p", "13/04/2024")])
-    assert read_log(rows, Reading()).reading.date_order == "dmy"
+    assert log_of(rows).reading.date_order == "dmy"
 
 
 def test_the_window_is_half_open_and_every_row_is_counted():
     tomorrow = clock.now() + timedelta(days=1)
     rows = [("c", "p", day(n)) for n in range(5)] + [("c", "p", tomorrow)]
     rows += [("", "p", day(2)), ("c", None, day(2)), ("c", "p", None), ("c", "p", clock.EPOCH)]
-    log = read_log(table(rows), Reading(), day(1), day(3))
-    assert log.events.time.tolist() == [clock.micros(day(1)), clock.micros(day(2))]
+    log = log_of(table(rows), day(1), day(3))
+    assert [time for each in log.batches for time in each["time"]] == [
+        clock.micros(day(1)),
+        clock.micros(day(2)),
+    ]
     counts = {"used": 2, "before": 1, "after": 2, "future": 1, "incomplete": 4}
-    assert log.span(day(1), day(3)).window.events.model_dump(exclude_defaults=True) == counts
+    assert whole(log, day(1), day(3)).window.events.model_dump(exclude_defaults=True) == counts
     window = window_of(table(rows), day(3))
     assert (window.until, window.events.used) == (day(4) + clock.TICK, 2)
 
@@ -209,7 +216,7 @@ def test_the_fingerprint_follows_the_events_alone(events):
             "2 fields in row 3, and 3 in its header: 1,b",
         ),
         ("a.csv", b'client_id,timestamp,page\n1,2024-01-01,"a\n1,2024-01-02,b\n', "quote"),
-        ("a.csv", csv_text().encode("cp1252"), "--encoding"),
+        ("a.csv", csv_text().encode("cp1252"), "`encoding`"),
         ("a.csv", b"", "is empty"),
         ("a.csv", b"client_id,page,timestamp", "no usable events"),
         ("a.csv", b"client_id,page,page,timestamp\n1,a,b,2024-01-01", '2 columns named "page"'),
@@ -235,10 +242,10 @@ def test_another_encoding_is_read_when_named(tmp_path, encoding):
 def test_a_dwell_may_have_a_decimal_comma_unless_it_could_part_thousands(tmp_path):
     rows = "client_id;page;timestamp;dwell_seconds\n1;a;2024-01-01;12,5\n1;b;2024-01-01;3\n"
     (file := tmp_path / "a.csv").write_text(rows)
-    assert read_log(file, Reading()).events.dwell.tolist() == [12.5, 3]
+    assert batch_of(file)["dwell"].tolist() == [12.5, 3]
     file.write_text(rows + "1;c;2024-01-01;1,234")
     with pytest.raises(InputError, match=r"dwell_seconds.*1,234"):
-        read_log(file, Reading())
+        log_of(file)
 
 
 def test_dates_in_several_orders_are_refused_as_such():

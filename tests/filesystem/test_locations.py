@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
-from logs import SMALL, day, read, vectors
+from logs import SMALL, day, read, rows_of, vectors
 from obstore.exceptions import GenericError
 from obstore.store import S3Store
 from repos import CLIENTS, offline, online, open_repo, versions
@@ -86,8 +86,8 @@ def put_events(root, events):
 
 def test_events_are_read_from_folders_and_globs(root, events):
     folder = put_events(root, events)
-    assert read(folder).time.tolist() == read(events).time.tolist()
-    assert len(read(f"{folder}/day=*/*.parquet").time) == 6000
+    assert rows_of(folder) == rows_of(events)
+    assert len(read(f"{folder}/day=*/*.parquet")) == 6000
     with pytest.raises(InputError, match="No file matches"):
         read(f"{folder}/none")
 

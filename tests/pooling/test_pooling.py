@@ -1,6 +1,7 @@
 import tempfile
 from collections import defaultdict
 from datetime import timedelta
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from shutil import copytree
@@ -16,13 +17,13 @@ from logs import SMALL, contents, day, read, table, vectors
 from repos import offline, online, open_repo
 
 from stablevec import InputError, Store
+from stablevec.clock import Interval
 from stablevec.options import Pooling
-from stablevec.pooling.clients import Terms, Visits
+from stablevec.pooling.clients import Clients
 from stablevec.pooling.methods import METHODS
 
 RNG = np.random.default_rng(0)
 PAGES = dict(zip("abcd", RNG.normal(size=(4, 5)).astype("f"), strict=True))
-CENTRES = RNG.normal(size=(3, 5)).astype("f")
 NAMES = ("client_id", "page", "timestamp", "session_id", "dwell_seconds")
 SINCE, UNTIL = day(40), day(40) + timedelta(minutes=100)
 
@@ -53,42 +54,58 @@ def plain_seconds(rows):
             yield row[1], max(seconds, 0.001)
 
 
-def plain_vector(method, rows):
-    weighted = plain_seconds(rows) if method == "time-weighted" else [(row[1], 1) for row in rows]
+def plain_mean(weighted):
     known, weights = zip(*((PAGES[p], w) for p, w in weighted if p in PAGES), strict=True)
-    if method != "vlad":
-        return np.average(known, 0, weights)
-    sums = np.zeros(CENTRES.shape)
-    for vector in known:
-        nearest = np.linalg.norm(CENTRES - vector, axis=1).argmin()
-        sums[nearest] += vector - CENTRES[nearest]
+    return np.average(known, 0, weights)
+
+
+def plain_vlad(rows, centres):
+    sums = np.zeros(centres.shape)
+    for vector in (PAGES[row[1]] for row in rows if row[1] in PAGES):
+        nearest = np.linalg.norm(centres - vector, axis=1).argmin()
+        sums[nearest] += vector - centres[nearest]
     return sums.ravel() / np.linalg.norm(sums)
 
 
-@pytest.mark.parametrize("method", METHODS)
+# Each method's own plain version, from one client's rows and the state. A new method adds its own.
+PLAIN = {
+    "mean": lambda rows, _: plain_mean((row[1], 1) for row in rows),
+    "time-weighted": lambda rows, _: plain_mean(plain_seconds(rows)),
+    "vlad": plain_vlad,
+}
+
+
+@cache
+def fitted(name):
+    recipe, kind = Pooling.of({"method": name}), METHODS[name]
+    state = kind.fit(recipe, RNG.normal(size=(30, 5)).astype("f"), seed=0)
+    return kind(recipe, pa.array(PAGES), np.array([*PAGES.values()]), state)
+
+
+@pytest.mark.parametrize("name", METHODS)
 @given(rows=rows_on("abcdx"), random=st.randoms())
-def test_every_method_matches_a_plain_version_in_any_order_and_sees_no_future(method, rows, random):
-    recipe = Pooling.of({"method": method})
-    terms = Terms.of(
-        recipe, pa.array(PAGES), np.array([*PAGES.values()]), CENTRES[: recipe.centres or 0]
-    )
+def test_every_method_matches_a_plain_version_in_any_order_and_sees_no_future(name, rows, random):
+    method = fitted(name)
 
     def pooled(rows):
-        clients = Visits(read(table(rows, NAMES)), recipe, "30m").pool(terms, SINCE, UNTIL)
-        return clients, clients.embeddings(slice(None))
+        clients = Clients(
+            read(table(rows, NAMES)).in_sessions("30m"), method, Interval(SINCE, UNTIL)
+        )
+        return clients, clients.embeddings()
 
     rows = [*rows, ("z", "a", SINCE, "", 1.0), ("unknown", "x", SINCE, "", None)]
     inside = [row for row in rows if SINCE <= row[2] < UNTIL]
     clients, embeddings = pooled(rows)
     ids = sorted({row[0] for row in inside if row[1] in PAGES})
     assert clients.ids.to_pylist() == ids
+    assert (embeddings.shape, embeddings.dtype) == ((len(ids), method.dim), np.float32)
     for at, client in enumerate(ids):
         own = [row for row in inside if row[0] == client]
-        np.testing.assert_allclose(embeddings[at], plain_vector(method, own), atol=1e-6)
-        assert (clients.events[at], clients.covered[at]) == (
-            len(own),
-            sum(r[1] in PAGES for r in own),
-        )
+        np.testing.assert_allclose(embeddings[at], PLAIN[name](own, method.state), atol=1e-6)
+        assert clients.events[at] == len(own)
+        assert clients.covered[at] == sum(row[1] in PAGES for row in own)
+        assert pooled(own)[1].tobytes() == embeddings[at].tobytes()  # whoever else is there
+    assert np.vstack([block for _, block in clients.blocks(2)]).tobytes() == embeddings.tobytes()
     random.shuffle(inside)
     assert pooled(inside)[1].tobytes() == embeddings.tobytes()
 
@@ -147,7 +164,7 @@ def test_a_replay_gives_the_runs_of_one_date_at_a_time(store, events, method):
 def test_a_replay_is_refused_whole_if_one_date_is(space, store, events):
     space.pool(events[::2], as_of=day(50))
     files = contents(store.path)
-    with pytest.raises(InputError, match="--replace"):
+    with pytest.raises(InputError, match="`replace=True`"):
         space.pool(events, every="10d")
     assert contents(store.path) == files
 
@@ -195,7 +212,7 @@ def test_centres_come_from_version_1_and_are_stored_once(store, grown, events, m
     early = store.train("early", events, until=day(30), **SMALL)
     for space in (early, grown):
         space.pool(events, as_of=day(90), method="vlad", centres=3)
-    monkeypatch.delattr("stablevec.runs.pool.fit_centres")
+    monkeypatch.setattr(METHODS["vlad"], "fit", None)
     grown.pool(events, as_of=day(80), name="vlad")
     files = store.path.glob("tables/centres/*/????????????????*")
     one, other = (pq.read_table(file)["centre"] for file in files)
@@ -229,7 +246,7 @@ def test_a_client_on_old_pages_keeps_its_bits_across_a_refresh(space, events, me
 def test_other_events_for_a_snapshot_need_replace(space, store):
     pool(space, 40, "ab")
     assert pool(space, 40, "ba").repeated
-    with pytest.raises(InputError, match="--replace"):
+    with pytest.raises(InputError, match="`replace=True`"):
         pool(space, 40, "bc")
     first = store.sql("select commit_id from snapshots")[0][0].as_py()
     assert pool(space, 40, "bc", replace=True).replaces == first

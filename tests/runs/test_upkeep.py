@@ -118,7 +118,7 @@ def test_forget_leaves_no_trace(feast, grown, store, events, tmp_path):
 
 def test_a_repo_that_forget_did_not_reach_is_swept(feast, store, tmp_path):
     (tmp_path / "feature_store.yaml").rename(tmp_path / "hidden.yaml")
-    assert "not reached without --repo" in str(store.forget("c7"))
+    assert "not reached without `repo`" in str(store.forget("c7"))
     assert versions(online(feast, CLIENTS, ["c7"])) == [3]
     feast.materialize_incremental(clock.now())
     assert versions(online(feast, CLIENTS, ["c7", "c8"])) == [None, 3]

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,18 +11,19 @@ import pyarrow.compute
 import pyarrow.parquet as pq
 import pytest
 from conftest import free_port, listens, wait_until
-from logs import SMALL, day, vectors, visits
+from logs import SMALL, day, vectors, visits, whole
 
 from stablevec import InputError, Store
-from stablevec.events.engine import Engine
-from stablevec.events.reader import read_log
+from stablevec.compute import parallel
+from stablevec.events.machine import Machine
+from stablevec.events.reader import read_events
 from stablevec.options import Admission, Reading, Training
 from stablevec.training.census import take_census
 
 
 @pytest.fixture(autouse=True)
 def small_shards(monkeypatch):
-    monkeypatch.setattr("stablevec.events.engine.LEAST_SHARD", 1000)
+    monkeypatch.setattr("stablevec.events.machine.LEAST_SHARD", 1000)
 
 
 @pytest.fixture(scope="module")
@@ -62,10 +64,10 @@ def expected(tmp_path_factory, files):
     return whole_job(tmp_path_factory.mktemp("store"), files)
 
 
-def counts(source, engine, **options):
-    log = read_log(source, reading := Reading().updated(options), engine=engine)
-    census = take_census(log.shards, reading, Admission(), Training())
-    return log.shards.count, (
+def counts(source, machine, **options):
+    shards = whole(read_events(source, Reading().updated(options), machine=machine)).shards
+    census = take_census(shards, Admission(), Training(), text=False)
+    return shards.count, (
         census.pages,
         census.bots,
         census.association.weights.toarray().tolist(),
@@ -74,11 +76,18 @@ def counts(source, engine, **options):
 
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_memory_limit_changes_nothing(tmp_path, files, expected, threads):
-    before = pa.cpu_count()
+    before = parallel.threads()
     assert whole_job(tmp_path, files, memory_limit="2MB", threads=threads) == expected
-    assert pa.cpu_count() == before
-    (one, whole), (many, cut) = counts(files, Engine()), counts(files, Engine(2e6))
-    assert (one, whole[1]) == (1, 3000) and many > 5 and whole == cut
+    assert parallel.threads() == before
+    (one, uncut), (many, cut) = counts(files, Machine()), counts(files, Machine(2e6))
+    assert (one, uncut[1]) == (1, 3000) and many > 5 and uncut == cut
+
+
+def test_a_runs_threads_are_its_own():
+    usual = pa.cpu_count()
+    with parallel.limited_to(usual + 3), ThreadPoolExecutor(1) as elsewhere:
+        assert parallel.together(parallel.threads, pa.cpu_count) == [usual + 3, usual]
+        assert elsewhere.submit(parallel.threads).result() == usual
 
 
 def test_a_full_spill_folder_is_named(store, files, monkeypatch):
@@ -109,11 +118,11 @@ class TestSpark:
         assert not spark.sparkContext._jsc.getPersistentRDDs()
 
     def test_a_shuffled_frame_with_an_order_column(self, spark, store, files, expected):
-        from stablevec.spark.engine import SparkEngine
+        from stablevec.spark.cluster import Cluster
 
         frame = spark.read.parquet(str(files)).repartition(3)
-        ours = counts(frame, SparkEngine(frame, 1e9, None), order_column="rank")
-        assert ours[0] > 1 and ours[1] == counts(files, Engine())[1]
+        ours = counts(frame, Cluster(frame, 1e9, None), order_column="rank")
+        assert ours[0] > 1 and ours[1] == counts(files, Machine())[1]
         space = store.train("app", frame, until=day(30), order_column="rank", **SMALL)
         assert vectors(space.pages()).items() < expected[0].items()
         run = space.pool(frame, as_of=day(30))
@@ -121,6 +130,7 @@ class TestSpark:
 
     def test_no_events_or_vectors_reach_the_driver(self, spark, space, events, monkeypatch):
         from stablevec.events.batch import Batch
+        from stablevec.events.shards import Shard
         from stablevec.pooling.clients import Clients
         from stablevec.storage import parquet
 
@@ -128,14 +138,14 @@ class TestSpark:
         monkeypatch.setattr(
             parquet, "write_table", lambda p, *a: (written.append(p.name), write(p, *a))[1]
         )
-        for kind in (Batch, Clients):  # called when one is unpickled in this process
+        for kind in (Batch, Shard, Clients):  # called when one is unpickled in this process
             monkeypatch.setattr(kind, "__setstate__", lambda *_: pytest.fail("collected"), False)
         assert space.pool(events, as_of=day(30), engine="spark").clients == 40
         assert [name.partition("-")[2] for name in written] == ["inputs.parquet"]
 
     def test_bad_input_gets_its_own_message(self, spark, store, tmp_path, files):
         (tmp_path / "a.csv").write_text("client_id,page,timestamp\nc,p,03/04/2024\n")
-        with pytest.raises(InputError, match="--date-order"):
+        with pytest.raises(InputError, match="`date_order`"):
             store.train("app", tmp_path / "a.csv", engine="spark")
         with pytest.raises(InputError, match="one machine"):
             store.train("app", files, engine="spark", trainer="cbow")

@@ -12,32 +12,25 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
-from logs import SMALL, day, read, section, table, vectors, visits
+from logs import SMALL, day, log_of, read, rows_of, section, table, vectors, visits, whole
 from repos import offline, online, open_repo
 
 from stablevec import InputError, Store, clock, limits
-from stablevec.events.reader import read_log
 from stablevec.options import Reading
 
 MICROS = clock.micros(day(1))
 
 
-def rows_of(source, /, **options):
-    events = read(source, **options)
-    columns = events.clients.take(events.client), events.pages.take(events.page)
-    return list(zip(*(each.to_pylist() for each in columns), events.time.tolist(), strict=True))
-
-
-def ga4(name, client, number, whole=int, **parameters):
+def ga4(name, client, number, number_type=int, **parameters):
     def value(given):
         text = isinstance(given, str)
         return {
             "string_value": given if text else None,
-            "int_value": None if text else whole(given),
+            "int_value": None if text else number_type(given),
         }
 
     return {
-        "event_timestamp": whole(MICROS + number),
+        "event_timestamp": number_type(MICROS + number),
         "event_name": name,
         "event_params": [{"key": key, "value": value(each)} for key, each in parameters.items()],
         "user_pseudo_id": client,
@@ -47,12 +40,12 @@ def ga4(name, client, number, whole=int, **parameters):
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.json.gz", "console.json"])
 def test_ga4(tmp_path, name):
-    whole = int if name == "a.parquet" else str  # BigQuery's JSON has whole numbers as text
+    number_type = int if name == "a.parquet" else str  # BigQuery's JSON has whole numbers as text
     rows = [
-        ga4("page_view", "1.10", 0, whole, page_location="/a?token=1#x", ga_session_id=2**40),
-        ga4("scroll", "1.10", 1, whole, page_location="/a", ga_session_id=2**40),
-        ga4("screen_view", "1.10", 2, whole, firebase_screen="Home", ga_session_id=7),
-        ga4("page_view", "2.5", 3, whole),
+        ga4("page_view", "1.10", 0, number_type, page_location="/a?token=1#x", ga_session_id=2**40),
+        ga4("scroll", "1.10", 1, number_type, page_location="/a", ga_session_id=2**40),
+        ga4("screen_view", "1.10", 2, number_type, firebase_screen="Home", ga_session_id=7),
+        ga4("page_view", "2.5", 3, number_type),
     ]
     if name == "a.parquet":
         pq.write_table(pa.Table.from_pylist(rows), tmp_path / name)
@@ -61,8 +54,8 @@ def test_ga4(tmp_path, name):
     else:
         (tmp_path / name).write_bytes(gzip.compress("\n".join(map(json.dumps, rows)).encode()))
     assert rows_of(tmp_path, source="ga4") == [("1.10", "/a", MICROS), ("1.10", "Home", MICROS + 2)]
-    log = read_log(tmp_path, Reading().updated({"source": "ga4"}))
-    assert len(set(log.events.session)) == 2 and log.left_out == {"filtered": 1, "incomplete": 1}
+    assert len(set(read(tmp_path, source="ga4")["session"])) == 2
+    assert log_of(tmp_path, source="ga4").left_out == {"filtered": 1, "incomplete": 1}
     mobile = rows_of(tmp_path, source="ga4", where="device.category = 'mobile' or false")
     assert [page for _, page, _ in mobile] == ["Home"]
 
@@ -97,7 +90,7 @@ def test_a_filter_leaves_the_names_it_looks_at_exact():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"where": "kind = 1"}, '--where kind = 1 fails on The table: .*"kind" not found'),
+        ({"where": "kind = 1"}, '`where` kind = 1 fails on The table: .*"kind" not found'),
         ({"where": "true; drop table x"}, "fails on"),
         ({"where": "exists (from read_text('/etc/hostname'))"}, "disabled by configuration"),
         ({"page_column": "max(page)"}, "aggregates"),
@@ -137,7 +130,7 @@ def test_files_outside_the_window_are_counted_without_being_read(tmp_path, kind)
         pages = pa.array([b"p" if number == 1 else b"\xff"] * 2)  # which cannot be read as text
         rows = pa.table({"client_id": ["c"] * 2, "page": pages, "timestamp": times})
         pq.write_table(rows, tmp_path / f"{number}.parquet")
-    tally = read_log(tmp_path, Reading(), day(1), day(2)).span(day(1), day(2)).window.events
+    tally = whole(log_of(tmp_path, day(1), day(2)), day(1), day(2)).window.events
     assert (tally.before, tally.used, tally.after) == (2, 2, 2)
 
 

@@ -3,42 +3,37 @@
 import io
 import json
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from logs import day, read, table
+from logs import day, log_of, read, rows_of, table, whole
 
 from stablevec import InputError, clock
-from stablevec.compute.strings import sorted_order
-from stablevec.events import text
-from stablevec.events.reader import read_log
-from stablevec.options import Reading
+from stablevec.tables import delimited
 
 QUOTED = st.text('a,"\n\r', max_size=6).map(lambda inner: '"' + inner.replace('"', '""') + '"')
 STRAY = st.text('aé"', max_size=4).map("b".__add__)
 
 
 def pages(source, **options):
-    events = read(source, **options)
-    return events.pages.take(events.page).to_pylist()
+    return [page for _, page, _ in rows_of(source, **options)]
 
 
 @pytest.fixture
 def short_blocks(monkeypatch):
-    monkeypatch.setattr(text, "LEAST_TEXT", 16)
+    monkeypatch.setattr(delimited, "TITLE_LINES", 1)
+    monkeypatch.setattr(delimited, "BLOCK", 40)
+    monkeypatch.setattr("stablevec.tables.json.ROWS", 4)
 
 
 @given(st.lists(QUOTED | STRAY, min_size=1, max_size=12), st.sampled_from(["\n", "\r\n", "\r"]))
 def test_a_csv_file_is_never_cut_inside_a_value(tmp_path, short_blocks, fields, end):
     lines = ["page,client_id,timestamp", *(f"{each},7,2024-01-01" for each in [*fields, "z"])]
     (file := tmp_path / "a.csv").write_bytes(content := end.join(lines).encode())
-    whole = pyarrow.csv.read_csv(io.BytesIO(content))["page"].to_pylist()
-    assert pages(file) == [page for page in whole if page]
+    plain = pyarrow.csv.read_csv(io.BytesIO(content))["page"].to_pylist()
+    assert pages(file) == [page for page in plain if page]
 
 
 def test_a_faulty_row_is_numbered_within_its_file(tmp_path, short_blocks):
@@ -54,7 +49,7 @@ def test_a_json_key_may_first_appear_late(tmp_path, short_blocks, end):
     rows[-1]["dwell_seconds"] = 2.5
     (file := tmp_path / "a.jsonl").write_text(end.join(map(json.dumps, rows)), "utf-8-sig")
     assert pages(file) == [row["page"] for row in rows]
-    assert read(file).dwell.tolist() == [-1] * 19 + [2.5]
+    assert read(file, client_column="client_id::int // 99")["dwell"].tolist() == [-1] * 19 + [2.5]
 
 
 @pytest.fixture
@@ -67,16 +62,19 @@ def small_files(tmp_path, events):
 
 def test_small_files_are_accounted_for_one_by_one(small_files, events):
     (small_files / "0100 copy.parquet").write_bytes((small_files / "0000.parquet").read_bytes())
-    reading = Reading(where="page not like 'cards%'")
-    span = read_log(small_files, reading, until=day(40)).span(day(10), day(40))
-    whole = read_log(events.slice(0, 7000), reading, until=day(40)).span(day(10), day(40))
-    assert span.window.fingerprint == whole.window.fingerprint
-    assert span.window.events.before == whole.window.events.before
-    assert span.window.events.copied == len(read(events[:100], where=reading.where).time)
+    where = "page not like 'cards%'"
+
+    def window(source):
+        return whole(log_of(source, None, day(40), where=where), day(10), day(40))
+
+    span, single = window(small_files), window(events.slice(0, 7000))
+    assert span.window.fingerprint == single.window.fingerprint
+    assert span.window.events.before == single.window.events.before
+    assert span.window.events.copied == len(read(events[:100], where=where))
     used = [row for row in span.inputs.to_pylist() if row["events"]]
     assert len(used) > 20
     for row in used:
-        assert read_log(row["path"], reading).span(day(10), day(40)).inputs.to_pylist() == [row]
+        assert window(row["path"]).inputs.to_pylist() == [row]
 
 
 def test_small_files_may_differ_in_their_types(tmp_path):
@@ -85,7 +83,7 @@ def test_small_files_may_differ_in_their_types(tmp_path):
         pq.write_table(table([row]), tmp_path / f"{name}.parquet")
     events = read(tmp_path)
     assert events.clients.to_pylist() == ["7"]
-    assert events.time.tolist() == [seconds * 10**6] * 3
+    assert events["time"].tolist() == [seconds * 10**6] * 3
 
 
 def test_the_faulty_one_of_many_small_files_is_named(tmp_path):
@@ -93,12 +91,6 @@ def test_the_faulty_one_of_many_small_files_is_named(tmp_path):
         (tmp_path / f"{name}.csv").write_text(f"client_id,page,timestamp\n1,a,{when}\n")
     with pytest.raises(InputError, match=r'1\.csv, column "timestamp", holds "soon"'):
         read(tmp_path)
-
-
-@given(st.text("aé", max_size=9), st.lists(st.text("\0aé", max_size=11), unique=True))
-def test_ids_are_sorted_as_arrow_sorts_them(shared, ends):
-    names = pa.array(["", *(shared + end for end in ends)], pa.string())[1:]
-    assert np.array_equal(sorted_order(names), pc.sort_indices(names))
 
 
 def test_a_json_key_that_few_rows_have_is_known_in_every_block(tmp_path, short_blocks):
@@ -120,9 +112,11 @@ def test_an_id_is_spelled_one_way_throughout_its_file(tmp_path, short_blocks):
     assert read(file).clients.to_pylist() == ["1", "abc"]
 
 
-def test_wide_rows_are_not_read_together(tmp_path):
-    for name in "abc":
-        (tmp_path / f"{name}.csv").write_text(
-            "client_id,page,timestamp\n" + f"1,{name * 3000},2024-01-01\n" * 100
-        )
-    assert len(read_log(tmp_path, Reading()).summaries) == 3
+def test_a_large_file_is_read_in_bounded_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK", 10_000)
+    names = [f"{number:03}" * 1000 for number in range(200)]
+    rows = "".join(f"1,{name},2024-01-01\n" for name in names)
+    (file := tmp_path / "a.csv").write_text("client_id,page,timestamp\n" + rows)
+    sizes = [each.events for each in log_of(file).summaries]
+    assert max(sizes[1:]) <= 4 and sum(sizes) == 200
+    assert pages(file) == names

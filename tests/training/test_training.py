@@ -14,9 +14,9 @@ from scipy.special import expit, log_expit
 from stablevec import InputError
 from stablevec.compute.products import multiply, pull, pull_all
 from stablevec.compute.spectrum import eigenpairs
-from stablevec.events.sessions import make_sessions
 from stablevec.options import Training
 from stablevec.training import skipgram
+from stablevec.training.census import count_visits
 from stablevec.training.pairs import count_pairs
 from stablevec.training.trainers import TRAINERS, Corpus
 
@@ -46,11 +46,13 @@ def plain_sessions(rows, ranked):
 @given(st.lists(ROW, min_size=1, max_size=80), st.booleans(), st.integers(1, 6))
 def test_sessions_and_pair_counts_match_a_plain_version(rows, ranked, context):
     events = read(table(rows, NAMES), order_column="rank" if ranked else "")
-    sessions, expected = make_sessions(events, "30m"), plain_sessions(rows, ranked)
+    sessions, expected = events.in_sessions("30m"), plain_sessions(rows, ranked)
     names = np.array(events.pages.to_pylist())
-    found = np.split(names[sessions.page], np.flatnonzero(sessions.opens)[1:])
+    found = np.split(names[sessions["page"]], np.flatnonzero(sessions["opens"])[1:])
     assert sorted(map(list, found)) == sorted(expected)
-    assert sessions.visits()[1].tolist() == [len({r[0] for r in rows if r[1] == n}) for n in names]
+    assert count_visits(sessions)[1].tolist() == [
+        len({r[0] for r in rows if r[1] == n}) for n in names
+    ]
 
     counts = Counter()
     for session in expected:
@@ -67,7 +69,7 @@ def test_sessions_and_pair_counts_match_a_plain_version(rows, ranked, context):
 def test_one_long_shuffled_session_is_put_in_order():
     order = np.random.default_rng(0).permutation(5000).tolist()
     events = read(table([("c", str(n), day(n / 1e4)) for n in order]))
-    pages = events.pages.take(make_sessions(events, "30m").page)
+    pages = events.pages.take(events.in_sessions("30m")["page"])
     assert pages.cast(pa.int64()).to_pylist() == sorted(order)
 
 

@@ -1,39 +1,43 @@
-"""How long a client stayed on each page."""
+"""The mean of the vectors of a client's events, each weighted by the time spent on its page."""
+
+from datetime import datetime
 
 import numpy as np
 
+from stablevec import clock
 from stablevec.compute.jit import kernel
+from stablevec.events.shards import Shard
+from stablevec.pooling.method import Method
+from stablevec.pooling.sums import sum_by_client
 
 LONE_SECONDS = 30.0  # for a session whose events all have one time
 LEAST_SECONDS = 0.001  # so that a client's weights never sum to zero
 
 
+class TimeWeighted(Method):
+    extras = ("session", "dwell")
+
+    def encode(self, events: Shard, as_of: datetime) -> np.ndarray:
+        cap = clock.span(self.recipe.max_dwell or "").total_seconds()
+        columns = events["time"], events["opens"], events["dwell"]
+        return sum_by_client(events, self.vectors, _time_spent(*columns, clock.micros(as_of), cap))
+
+
 @kernel
-def time_spent(
-    time: np.ndarray,
-    opens: np.ndarray,
-    dwell: np.ndarray,
-    since: int,
-    until: int,
-    cap: float,
-    seconds: np.ndarray,
-) -> None:
-    """Fill `seconds` for the events in `[since, until)`, which are in session and time order.
+def _time_spent(
+    time: np.ndarray, opens: np.ndarray, dwell: np.ndarray, until: int, cap: float
+) -> np.ndarray:
+    """The seconds of each event.
 
     An event's `dwell` counts if it has one, up to `until`. Else it takes the gap to its session's
     next time, at most `cap`, shared with the events at its own. A session's last events have no
-    gap, and take the mean of its others. Events outside the window are never looked at.
+    gap, and take the mean of its others.
     """
-    start = 0
-    while start < len(time):
-        stop = start + 1
-        while stop < len(time) and not opens[stop]:
-            stop += 1
-        first, last, start = start, stop, stop
-        while first < last and time[first] < since:
-            first += 1
-        while first < last and time[last - 1] >= until:
-            last -= 1
+    seconds, last = np.empty(len(time)), 0
+    while last < len(time):
+        first, last = last, last + 1
+        while last < len(time) and not opens[last]:
+            last += 1
         tied, total = first, 0.0
         for at in range(first + 1, last):
             if time[at] != time[tied]:
@@ -47,3 +51,4 @@ def time_spent(
             if len(dwell) and dwell[at] >= 0:
                 seconds[at] = min(dwell[at], (until - time[at]) / 1e6)
             seconds[at] = max(seconds[at], LEAST_SECONDS)
+    return seconds

@@ -1,15 +1,20 @@
 """Finding and opening the files that paths, folders, globs and s3:// addresses name."""
 
+import csv
 import io
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from urllib.parse import unquote
 
 import pyarrow as pa
 
 from stablevec.errors import InputError
 from stablevec.filesystem import Location, Status, locate
+from stablevec.tables import FilePath
 
 FORMATS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
@@ -21,12 +26,16 @@ UNREADABLE = (".7z", ".avro", ".lz4", ".orc", ".snappy", ".tar", ".xls", ".xlsx"
 
 
 def _ending(name: str) -> str:
-    return os.path.splitext(name)[1].lower()  # noqa: PTH122 - pathlib is slow on thousands of files
+    return PurePosixPath(name).suffix.lower()
+
+
+def compression_of(path: Location) -> str | None:
+    return COMPRESSIONS.get(_ending(path.name))
 
 
 def plain_ending(path: Location) -> str:
-    ending = _ending(path.name)
-    return _ending(path.name[: -len(ending)]) if ending in COMPRESSIONS else ending
+    """The ending that is left without that of the compression."""
+    return _ending(PurePosixPath(path.name).stem if compression_of(path) else path.name)
 
 
 def format_of(path: Location) -> str | None:
@@ -34,7 +43,7 @@ def format_of(path: Location) -> str | None:
 
 
 def open_bytes(path: Location) -> pa.NativeFile:
-    return pa.input_stream(path.open(), COMPRESSIONS.get(_ending(path.name)), 1 << 22)
+    return pa.input_stream(path.open(), compression_of(path), 1 << 16)
 
 
 def open_text(path: Location, encoding: str, newline: str | None = None) -> io.TextIOWrapper:
@@ -42,11 +51,30 @@ def open_text(path: Location, encoding: str, newline: str | None = None) -> io.T
     return io.TextIOWrapper(open_bytes(path), codec, newline=newline)
 
 
-def find_files(patterns: Iterable[str | os.PathLike[str]]) -> dict[Location, int]:
+@contextmanager
+def blamed_on(source: object) -> Iterator[None]:
+    """Turn a reader's complaint into a message that names the source."""
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
+        cause = str(error).strip().partition("\n")[0]
+        if isinstance(error, UnicodeError) or "UTF8" in cause:
+            cause = "its text is in another encoding. Name that with `encoding`"
+        raise InputError(f"{source} cannot be read: {cause.rstrip('.')}.") from None
+
+
+def partitions_of(path: Location) -> dict[str, str | None]:
+    """The columns that Hive and Spark keep in folder names, such as event=page_view."""
+    folders = (unquote(part).partition("=") for part in path.path.split("/")[:-1] if "=" in part)
+    null = "__HIVE_DEFAULT_PARTITION__"
+    return {name: None if value == null else value for name, _, value in folders}
+
+
+def find_files(patterns: Iterable[FilePath]) -> dict[Location, int]:
     """The size of each file, in name order, and once however often it is named."""
     found = [item for pattern in patterns for item in _expand(pattern).items()]
     if not found:
-        raise InputError("No event files were given.")
+        raise InputError("No files were given.")
     found.sort(key=lambda item: item[0].path.split("/"))
     alike = Counter(status.identity for _, status in found)  # resolving every path would be slow
     distinct = {}
@@ -56,7 +84,7 @@ def find_files(patterns: Iterable[str | os.PathLike[str]]) -> dict[Location, int
     return dict(distinct.values())
 
 
-def _expand(pattern: str | os.PathLike[str]) -> dict[Location, Status]:
+def _expand(pattern: FilePath) -> dict[Location, Status]:
     literal = locate(pattern)
     if not pattern or not (matches := literal.matches()):
         raise InputError(f"No file matches {pattern}.")
@@ -79,5 +107,5 @@ def _expand(pattern: str | os.PathLike[str]) -> dict[Location, Status]:
         if numbered or _ending(file.name) in UNREADABLE:
             raise InputError(f"{file} cannot be read, and may hold events. {endings}")
     if not (files := {file: status for file, status in files.items() if format_of(file)}):
-        raise InputError(f"{pattern} names no event file. {endings}")
+        raise InputError(f"{pattern} names no file that can be read. {endings}")
     return files

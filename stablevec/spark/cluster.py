@@ -19,25 +19,26 @@ from pyspark.sql import DataFrame, SparkSession
 
 from stablevec.compute.parts import Parts
 from stablevec.errors import InputError, StablevecError
-from stablevec.events.chunks import Chunk
-from stablevec.events.columns import Columns, Selection
-from stablevec.events.engine import LEAST_SHARD, SHARD_BYTES, Engine, Loader
-from stablevec.events.files import format_of
-from stablevec.events.pieces import Piece, Summary
-from stablevec.events.sources import chunks_of, files_of, open_source, rows_at_once
+from stablevec.events.batch import Batch
+from stablevec.events.machine import LEAST_SHARD, SHARD_BYTES, Machine, ReadChunk, Summary
 from stablevec.spark.parts import SparkParts
+from stablevec.tables import Source
+from stablevec.tables.chunks import Chunk, in_chunks
+from stablevec.tables.columns import Selection, Wanted, select
+from stablevec.tables.files import format_of
+from stablevec.tables.sources import Files, chunks_of, open_source
 
 FRAME = "The DataFrame"
 TASK_BYTES = 128 << 20  # of files
 LARGEST_SHARD = 16_000_000  # events; Spark cannot pass an object of over 2 GB
 
 
-class SparkEngine(Engine):
-    """`memory` is that of one task."""
+class Cluster(Machine):
+    """Stands in for this machine. `memory` is that of one task."""
 
     distributed = True
 
-    def __init__(self, source: Any, memory: float, master: str | None) -> None:
+    def __init__(self, source: Source | None, memory: float, master: str | None) -> None:
         super().__init__(memory)
         self._persisted: list[RDD] = []
         given = source.sparkSession if isinstance(source, DataFrame) else None
@@ -49,18 +50,17 @@ class SparkEngine(Engine):
         self._context = session.sparkContext
 
     def read(
-        self, source: Any, wanted: Columns, loader: Loader
-    ) -> tuple[dict[str, int], Parts[Piece], list[Summary]]:
+        self, source: Files | Source, wanted: Wanted, read: ReadChunk
+    ) -> tuple[dict[str, int], Parts[Batch], list[Summary]]:
         if isinstance(source, DataFrame):
-            sizes, rdd = {FRAME: 0}, _read_frame(source, wanted, loader([FRAME]))
+            sizes, rdd = {FRAME: 0}, _read_frame(source, wanted, read)
         else:
             sizes, tasks = self._tasks(source, wanted)
             count = max(self._context.defaultParallelism, sum(sizes.values()) // TASK_BYTES)
             given = self._context.parallelize(
                 map(cloudpickle.dumps, tasks), min(count, len(tasks)) or 1
             )
-            read = partial(_read, loader([*sizes]))
-            rdd = given.flatMap(lambda task: read(pickle.loads(task)()))
+            rdd = given.flatMap(lambda task: _read(read, pickle.loads(task)()))
         results = SparkParts[Any](rdd, self._persisted).kept()
         summaries = list(results.map(itemgetter(1)))
         for failure in (each for each in summaries if isinstance(each, Exception)):
@@ -77,19 +77,19 @@ class SparkEngine(Engine):
             rdd.unpersist()
 
     def _tasks(
-        self, source: Any, wanted: Columns
+        self, source: Files | Source, wanted: Wanted
     ) -> tuple[dict[str, int], list[Callable[[], Iterable[Chunk]]]]:
         """Parquet files are shared out by row group, and others whole."""
-        if (files := files_of(source)) is None:
+        if not isinstance(source, Files):
             sizes, chunks = open_source(source, wanted)
             # A slice would be pickled with all of its table.
-            copies = ((each, each.load().take(np.arange(len(each.load())))) for each in chunks)
+            copies = ((each, each.load().take(np.arange(each.rows))) for each in chunks)
             return sizes, [[replace(each, load=rows.slice)].copy for each, rows in copies]
-        step = min(TASK_BYTES, sum(files.values()) // self._context.defaultParallelism + 1)
+        step = min(TASK_BYTES, sum(source.values()) // self._context.defaultParallelism + 1)
         shares = {
-            p: -(-size // step) if format_of(p) == "parquet" else 1 for p, size in files.items()
+            p: -(-size // step) if format_of(p) == "parquet" else 1 for p, size in source.items()
         }
-        return {str(path): size for path, size in files.items()}, [
+        return {str(path): size for path, size in source.items()}, [
             partial(chunks_of, path, wanted, (number, max(count, 1)))
             for path, count in shares.items()
             for number in range(max(count, 1))
@@ -104,10 +104,10 @@ def _start(master: str | None) -> SparkSession:
         return (builder.master(master) if master else builder).getOrCreate()
     except (PySparkException, Py4JError) as error:
         cause = str(error).partition("\n\tat")[0].replace("\n", " ")
-        raise InputError(f"Spark did not start. Check Java and --spark-master. {cause}") from None
+        raise InputError(f"Spark did not start. Check Java and `spark_master`. {cause}") from None
 
 
-def _read(read: Callable[[Chunk], Any], chunks: Iterable[Chunk]) -> Iterator[Any]:
+def _read(read: ReadChunk, chunks: Iterable[Chunk]) -> Iterator[Any]:
     """Bad input travels to the driver as a result, or Spark would retry it and bury the message."""
     try:
         yield from map(read, chunks)
@@ -115,8 +115,8 @@ def _read(read: Callable[[Chunk], Any], chunks: Iterable[Chunk]) -> Iterator[Any
         yield None, error
 
 
-def _read_frame(frame: DataFrame, wanted: Columns, read: Callable[[Chunk], Any]) -> RDD:
-    selection = wanted.locate(frame.columns, FRAME)
+def _read_frame(frame: DataFrame, wanted: Wanted, read: ReadChunk) -> RDD:
+    selection = select(wanted, FRAME, frame.columns)
 
     def decode(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for result in _read(read, _chunks(batches, selection)):
@@ -131,7 +131,7 @@ def _chunks(batches: Iterable[pa.RecordBatch], selection: Selection) -> Iterator
     first = context.partitionId() << 33 if context else 0  # as Spark numbers rows
     for batch in chain(batches, [None]):
         held += [] if batch is None else [batch]
-        if held and (batch is None or sum(map(len, held)) >= rows_at_once(selection)):
+        if held and (batch is None or sum(map(len, held)) >= selection.wanted.rows_at_once):
             rows, held = pa.Table.from_batches(held), []
-            yield Chunk(FRAME, selection, rows.slice, first=first)
+            yield from in_chunks(selection, [rows], first)
             first += len(rows)

@@ -1,0 +1,92 @@
+"""Where events are read and held: on this machine, within a memory limit."""
+
+import os
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stablevec.compute import parallel
+from stablevec.compute.parts import Parts
+from stablevec.compute.spill import Spill
+from stablevec.events.batch import Batch
+from stablevec.progress import progress
+from stablevec.tables import Source
+from stablevec.tables.chunks import Chunk
+from stablevec.tables.columns import Wanted
+from stablevec.tables.sources import Files, open_source
+
+RESERVE = 500_000_000  # bytes for the interpreter and its libraries
+WHOLE_BYTES = 120  # that an event takes at the peak, if all are held at once
+SHARD_BYTES = 300  # and in a shard, with room for the counts that it is added to
+LEAST_SHARD = 250_000  # events; cutting costs time in the square of the number of shards
+
+
+class Summary(NamedTuple):
+    """The few facts about one batch that are known without fetching it."""
+
+    size: int  # of its rows in their source, in bytes
+    roles: dict[str, str]  # the column or expression of each
+    events: int
+    left_out: Counter[str]  # by reason
+    edges: list[int]  # the first and last times of what was kept, and of what was left out
+    sample: pa.StringArray  # the clients of evenly spaced events
+
+
+ReadChunk = Callable[[Chunk], tuple[Batch, Summary]]
+
+
+class Machine:
+    distributed = False
+
+    def __init__(self, memory: float = float("inf")) -> None:
+        self.room = max(memory - RESERVE, memory / 4)
+
+    def read(
+        self, source: Files | Source, wanted: Wanted, read: ReadChunk
+    ) -> tuple[dict[str, int], Parts[Batch], list[Summary]]:
+        """The size of each source, and a batch and a summary for each of their chunks."""
+        sizes, chunks = open_source(source, wanted)
+        spill, held, batches, summaries = None, 0, list[Any](), []
+        with progress("Reading events", sum(sizes.values())) as advance:
+            for batch, summary in parallel.stream(read, chunks):
+                held += summary.events
+                if not spill and self.shards(held)[0] > 1:
+                    spill = Spill()
+                    batches = [spill.put(each) for each in batches]
+                batches.append(spill.put(batch) if spill else batch)
+                summaries.append(summary)
+                advance(summary.size)
+        return sizes, Parts(batches) if spill else Parts.of(*batches), summaries
+
+    def shards(self, events: int) -> tuple[int, int]:
+        """Into how many shards so many events are cut, and how many events one may have."""
+        if events * WHOLE_BYTES <= self.room:
+            return 1, events
+        size = max(int(self.room / SHARD_BYTES / parallel.threads()), LEAST_SHARD)
+        return -(-events // size), size
+
+    def bounds(self, summaries: list[Summary]) -> tuple[pa.StringArray, int]:
+        """The client ids that cut the events into even shards, and how many one may have."""
+        count, size = self.shards(sum(each.events for each in summaries))
+        sample = pa.concat_arrays([each.sample for each in summaries])
+        weights = [np.full(len(s.sample), s.events / max(len(s.sample), 1)) for s in summaries]
+        order = pc.sort_indices(sample).to_numpy()
+        passed = np.cumsum(np.concatenate(weights)[order])
+        cuts = np.searchsorted(passed, passed[-1] * np.arange(1, count) / count)
+        return sample.take(order[cuts]).unique(), size
+
+
+def usual_memory() -> float:
+    """Half of the machine's, or of the container's."""
+    limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
+    for file in map(
+        Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+    ):
+        if file.is_file() and (limit := file.read_text().strip()).isdigit():
+            limits.append(int(limit))
+    return min(limits) / 2

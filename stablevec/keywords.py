@@ -1,0 +1,147 @@
+"""The keyword options of each call, typed for editors and explained for `help()` and the CLI.
+
+An option that a space records is a field in `options.py`, which has its default and description.
+Any other is described here.
+"""
+
+import functools
+import inspect
+import textwrap
+from collections.abc import Callable, Iterable
+from datetime import timedelta
+from os import PathLike
+from typing import Annotated, NamedTuple, ParamSpec, TypedDict, TypeVar, get_args, get_origin
+
+from stablevec import options as declared
+from stablevec.clock import When
+from stablevec.errors import InputError
+
+File = str | PathLike[str]
+VECTOR_FORMATS = "Parquet, CSV, JSON, word2vec, GloVe, or a Spark ML model's folder."
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class ReadingOptions(TypedDict, total=False):
+    source: declared.Exporter
+    client_column: str
+    page_column: str
+    time_column: str
+    text_column: str
+    session_column: str
+    dwell_column: str
+    order_column: str
+    where: str
+    session_gap: str | timedelta
+    timezone: str
+    date_order: declared.DateOrder
+    encoding: str
+
+
+class ResourceOptions(TypedDict, total=False):
+    engine: declared.Engine
+    memory_limit: str | int
+    threads: int
+    spark_master: str
+
+
+class AdmissionOptions(TypedDict, total=False):
+    min_count: int
+    min_clients: int
+
+
+class WindowOptions(ReadingOptions, total=False):
+    since: Annotated[When | None, "Start of the window."]
+    until: Annotated[When | None, "End of the window; by default just after the last event."]
+
+
+class PartialOptions(TypedDict, total=False):
+    allow_partial: Annotated[bool, "Accept input that covers only part of the window."]
+
+
+class NewSpaceOptions(AdmissionOptions, ReadingOptions, total=False):
+    text: Annotated[bool, "Make a space of words: the input is documents."]
+    keep_case: bool
+    stop_words: File | Iterable[str]
+    mask: str
+
+
+class TrainOptions(WindowOptions, NewSpaceOptions, ResourceOptions, total=False):
+    trainer: declared.Trainer
+    dim: int
+    context: int
+    seed: int
+
+
+class ImportOptions(NewSpaceOptions, total=False):
+    model: Annotated[str, "A Hugging Face model, or its folder, in place of a file of vectors."]
+    words: Annotated[File | Iterable[str], "The words for `model`, such as a file with one a line."]
+    effective_at: Annotated[When | None, "When the version takes effect; by default now."]
+
+
+class MirrorOptions(WindowOptions, AdmissionOptions, total=False):
+    vectors: Annotated[File | None, f"Mirror from this model. {VECTOR_FORMATS}"]
+    loss: declared.Loss
+    dropout: float
+
+
+class RefreshOptions(MirrorOptions, PartialOptions, ResourceOptions, total=False):
+    dry_run: Annotated[bool, "Show each decision, and write nothing."]
+    preset: declared.Preset
+    mirror: declared.Mirror
+    max_error: float
+    match: declared.Match
+    max_distance: float
+    min_similarity: float
+
+
+class DownstreamOptions(ReadingOptions, PartialOptions, total=False):
+    window: str | timedelta
+
+
+class PoolOptions(DownstreamOptions, ResourceOptions, total=False):
+    as_of: Annotated[When | None, "Use the events before this time; with `every`, the last date."]
+    start: Annotated[When | None, "First date of `every`; by default that of version 1."]
+    name: Annotated[str | None, "Name of the pooling; by default its method."]
+    replace: Annotated[bool, "Replace an existing snapshot as of this time."]
+    method: declared.MethodName
+    centres: int
+    max_dwell: str | timedelta
+
+
+class Keyword(NamedTuple):
+    kind: object  # its type
+    description: str
+
+
+def keywords_of(function: Callable[..., object]) -> dict[str, Keyword]:
+    """The keywords that a function takes as `**options: Unpack[...]`."""
+    (typed,) = get_args(function.__annotations__["options"])
+    fields = {name: field for group in declared.GROUPS for name, field in group.options().items()}
+    remembered = {} if "text" in typed.__annotations__ else NewSpaceOptions.__annotations__
+    found = {}
+    for name, kind in typed.__annotations__.items():
+        if get_origin(kind) is Annotated:
+            found[name] = Keyword(*get_args(kind))
+            continue
+        default = "the space's" if name in remembered else fields[name].default
+        shown = default not in (None, "", declared.STOP_WORDS) and kind is not bool
+        found[name] = Keyword(kind, f"{fields[name].description}{f' Default: {default}.' * shown}")
+    return found
+
+
+def takes_options(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Explain each of a method's `**options` in its docstring, and refuse any other."""
+    keywords = keywords_of(method)
+    known = [*list(inspect.signature(method).parameters)[1:-1], *keywords]
+
+    @functools.wraps(method)
+    def checked(*args: Arguments.args, **given: Arguments.kwargs) -> Result:
+        if unknown := sorted(given.keys() - known):
+            raise InputError(f'There is no option "{unknown[0]}" here (found: {", ".join(known)}).')
+        return method(*args, **given)
+
+    lines = (f"    {name}: {each.description}" for name, each in keywords.items())
+    listed = "\n".join(textwrap.fill(line, 92, subsequent_indent=" " * 8) for line in lines)
+    checked.__doc__ = f"{inspect.getdoc(method)}\n\nOptions:\n{listed}"
+    return checked

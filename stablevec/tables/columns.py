@@ -1,0 +1,148 @@
+"""What a caller wants from a table, and which of the table's columns give it."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from stablevec.errors import InputError
+
+# How a column's values arrive. Ids and names are dictionaries of text, and times microseconds.
+# A name is kept exactly; in the other kinds but "raw", NULL and the like are missing values.
+Kind = Literal["id", "name", "time", "integer", "number", "text", "raw"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """The first of `names` that a table has. If it has none, the first may be an SQL expression."""
+
+    names: tuple[str, ...]
+    kind: Kind
+    required: bool = True
+    option: str = ""  # the parameter with which users name another
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read, each under the name of its role, and how to read them."""
+
+    columns: Mapping[str, Column]
+    where: str = ""  # an SQL condition that a row must meet
+    encoding: str = "utf-8"
+    timezone: str = "UTC"
+    date_order: str | None = None
+    others: bool = False  # whether every other column is wanted too, raw, as "other <its name>"
+    sparse: bool = False  # whether an expression's columns may be absent, as JSON leaves out nulls
+    # Recognises a row of a file without a header, whose columns are then the wanted ones.
+    is_row: Callable[[list[str]], bool] | None = None
+
+    @property
+    def required(self) -> list[Column]:
+        return [column for column in self.columns.values() if column.required]
+
+    @property
+    def prose(self) -> bool:
+        """Whether a row is a document, and so about a hundred times the usual size."""
+        return any(column.kind == "text" for column in self.columns.values())
+
+    @property
+    def rows_at_once(self) -> int:
+        return 1 << 14 if self.prose else 1 << 20
+
+    def kind(self, role: str) -> Kind:
+        return self.columns[role].kind if role in self.columns else "raw"
+
+    def matches(self, header: Sequence[str]) -> int:
+        """How many of the required columns these fields name."""
+        fields = set(map(fold, header)) - {""}
+        clues = ([*column.names, *_identifiers(column.names[0])] for column in self.required)
+        return sum(not fields.isdisjoint(map(fold, names)) for names in clues)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How one source gives what is wanted."""
+
+    wanted: Wanted
+    source: str  # its name in messages and in the lineage
+    constants: Mapping[str, str | None]  # the columns that its folders' names add
+    columns: dict[str, str] = field(default_factory=dict)  # role to column
+    expressions: dict[str, str] = field(default_factory=dict)  # role, or "where", to SQL
+    # For each expression, the column of each name in it; "" for one that is taken to be null.
+    operands: dict[str, dict[str, str]] = field(default_factory=dict)
+
+    @property
+    def roles(self) -> dict[str, str]:
+        return self.columns | self.expressions
+
+    @property
+    def computed_from(self) -> list[str]:
+        return [column for each in self.operands.values() for column in each.values() if column]
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns to read from the source itself."""
+        used = dict.fromkeys([*self.columns.values(), *self.computed_from])
+        return [name for name in used if name not in self.constants]
+
+    def label(self, role: str) -> str:
+        """How a message about one role's values starts."""
+        return f'{self.source}, column "{self.roles[role]}",'
+
+
+def select(
+    wanted: Wanted, source: str, names: Sequence[str], folders: Mapping[str, str | None] = {}
+) -> Selection:
+    """Find the wanted columns among a source's `names`, and those that its `folders` add."""
+    constants = {name: value for name, value in folders.items() if name not in names}
+    found, selection = [*names, *constants], Selection(wanted, source, constants)
+    if wanted.where:
+        selection.expressions["where"] = wanted.where
+    for role, column in wanted.columns.items():
+        if name := next(filter(None, (_find(each, found, source) for each in column.names)), None):
+            selection.columns[role] = name
+        elif column.required and _operands(column.names[0], found, source):
+            selection.expressions[role] = column.names[0]
+        elif column.required:
+            listed = ", ".join(name[:40] for name in found[:30])
+            others = "".join(f', "{name}"' for name in column.names[1:])
+            remedy = f"Name it with `{column.option}`" if column.option else "Add or rename one"
+            raise InputError(
+                f'{source} has no column "{column.names[0]}"{others} (found: {listed}). {remedy}.'
+            )
+    for role, sql in selection.expressions.items():
+        absent = {name.lower(): "" for name in _identifiers(f"({sql})") if wanted.sparse}
+        selection.operands[role] = absent | _operands(f"({sql})", found, source)
+    for name in found if wanted.others else ():
+        if name.strip() and name not in selection.columns.values():
+            selection.columns[f"other {name}"] = name
+    return selection
+
+
+def fold(name: str) -> str:
+    """A column's name without what spreadsheets change: case, padding and word separators."""
+    return "".join(name.casefold().replace("_", " ").replace("-", " ").split())
+
+
+def _find(name: str, found: Sequence[str], source: str) -> str | None:
+    alike = [column for column in found if column == name]
+    alike = alike or [column for column in found if fold(column) == fold(name)]
+    if len(alike) > 1:
+        raise InputError(f'{source} has {len(alike)} columns named "{name}". Rename one.')
+    return alike[0] if alike else None
+
+
+def _identifiers(sql: str) -> list[str]:
+    """The names in an expression that may be columns. Text without an operator is no expression."""
+    if not re.search(r"[(.\[:|+*/]|->|\b(when|at)\b", sql.lower()):
+        return []
+    parts = re.findall(r"""'(?:[^']|'')*'|"((?:[^"]|"")+)"|(?<![.\w])(\w+)\b(?!\()""", sql)
+    bound = ["", *re.findall(r"\b(?:for|lambda) (\w+)", sql)]
+    return [
+        quoted.replace('""', '"') or bare for quoted, bare in parts if quoted or bare not in bound
+    ]
+
+
+def _operands(sql: str, found: Sequence[str], source: str) -> dict[str, str]:
+    columns = {name.lower(): _find(name, found, source) for name in _identifiers(sql)}
+    return {name: column for name, column in columns.items() if column}

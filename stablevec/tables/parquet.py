@@ -1,0 +1,74 @@
+"""Parquet files as chunks: only the needed columns, and with the times that each chunk spans."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stablevec.filesystem import Location
+from stablevec.tables.chunks import Chunk, in_chunks
+from stablevec.tables.columns import Selection, Wanted, select
+from stablevec.tables.files import partitions_of
+
+
+def read_parquet(path: Location, wanted: Wanted, share: tuple[int, int]) -> Iterator[Chunk]:
+    """`share` is (k, n), for the k-th of n even parts of the file."""
+    with path.open() as source:
+        file = pq.ParquetFile(source, buffer_size=1 << 22, pre_buffer=False)
+        metadata, step = file.metadata, wanted.rows_at_once
+        selection = select(wanted, str(path), file.schema_arrow.names, partitions_of(path))
+        for groups, first, rows in _runs_of_groups(metadata, step // 8):
+            if first * share[1] // metadata.num_rows != share[0]:
+                continue
+            if rows > 2 * step:  # one huge row group
+                batches = file.iter_batches(step, groups, selection.needed, use_threads=False)
+                yield from in_chunks(selection, map(pa.table, batches), first)
+                continue
+            load = partial(_load, path, metadata, groups, selection)
+            size = source.size() * rows // metadata.num_rows
+            yield Chunk(selection, load, first, rows, size, _extent(metadata, groups, selection))
+
+
+def _load(
+    path: Location, metadata: pq.FileMetaData, groups: list[int], selection: Selection
+) -> pa.Table:
+    # Parquet's own dictionaries spare decoding and hashing each name again.
+    columns, kind = selection.columns.items(), selection.wanted.kind
+    keys = {name for role, name in columns if kind(role) in ("id", "name")}
+    keys = (keys - {*selection.computed_from}) & {*metadata.schema.names}
+    with path.open() as source:
+        file = pq.ParquetFile(source, metadata=metadata, read_dictionary=list(keys))
+        return file.read_row_groups(groups, selection.needed, use_threads=False)
+
+
+def _runs_of_groups(metadata: pq.FileMetaData, least: int) -> Iterator[tuple[list[int], int, int]]:
+    """Consecutive row groups, how many rows come before them, and how many they have."""
+    groups, first, count = list[int](), 0, 0
+    for group in range(metadata.num_row_groups):
+        groups, count = [*groups, group], count + metadata.row_group(group).num_rows
+        if count >= least or (count and group + 1 == metadata.num_row_groups):
+            yield groups, first, count
+            groups, first, count = [], first + count, 0
+
+
+def _extent(metadata: pq.FileMetaData, groups: list[int], selection: Selection) -> pa.Array | None:
+    """The first and last time, if every row has one and the statistics can be trusted."""
+    paths, kind = [each.path for each in metadata.schema], selection.wanted.kind
+    name = next((name for role, name in selection.columns.items() if kind(role) == "time"), None)
+    if name not in paths:
+        return None
+    found = [metadata.row_group(group).column(paths.index(name)).statistics for group in groups]
+    if not all(
+        s and s.has_min_max and s.null_count == 0 and s.physical_type == "INT64" for s in found
+    ):
+        return None
+    first, last = min(each.min_raw for each in found), max(each.max_raw for each in found)
+    logical = json.loads(found[0].logical_type.to_json())
+    if logical["Type"] == "Timestamp":
+        unit = {"milli": "ms", "micro": "us", "nanos": "ns"}[logical["timeUnit"][:5]]
+        zone = "UTC" if logical["isAdjustedToUTC"] else None
+        return pa.array([first, last], pa.timestamp(unit, zone))
+    one_unit = logical["Type"] in ("None", "Int") and 0 < last < 2 * first
+    return pa.array([first, last]) if one_unit else None  # or numbers would not sort as times

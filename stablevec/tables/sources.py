@@ -1,0 +1,88 @@
+"""Files and tables in memory, as chunks of rows."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from stablevec.errors import InputError
+from stablevec.filesystem import Location
+from stablevec.tables import Source, delimited
+from stablevec.tables.chunks import Chunk, in_chunks
+from stablevec.tables.columns import Wanted, select
+from stablevec.tables.files import blamed_on, find_files, format_of, plain_ending
+from stablevec.tables.json import read_json
+from stablevec.tables.parquet import read_parquet
+
+IN_MEMORY = "The table"
+
+
+class Files(dict[Location, int]):
+    """The files that a source names, in order, with the size of each."""
+
+
+def read_batches(source: Source, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+    """The wanted columns of all the source's rows."""
+    return (chunk.read() for chunk in open_source(resolve(source), wanted)[1])
+
+
+def resolve(source: Source) -> Files | Source:
+    """The files that a source names, or else the table that it is. Either can be read twice."""
+    if isinstance(source, str | os.PathLike):
+        return Files(find_files([source]))
+    if isinstance(source, pa.RecordBatchReader):
+        return source.read_all()
+    if not isinstance(source, list | tuple | set | Iterator):
+        return source
+    paths = list(source)
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        raise InputError("A list of events must hold paths. Concatenate tables first.")
+    return Files(find_files(paths))
+
+
+def open_source(source: Files | Source, wanted: Wanted) -> tuple[dict[str, int], Iterable[Chunk]]:
+    """The size in bytes of each file or table, and all their chunks in order."""
+    if isinstance(source, Files):
+        sizes = {str(path): size for path, size in source.items()}
+        return sizes, (chunk for path in source for chunk in chunks_of(path, wanted))
+    with blamed_on(IN_MEMORY):
+        chunks = _of_table(source, wanted)
+    return {IN_MEMORY: sum(chunk.size for chunk in chunks)}, chunks
+
+
+def chunks_of(path: Location, wanted: Wanted, share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
+    """One file's chunks. Of Parquet, only those of the k-th of n parts if `share` is (k, n)."""
+    with blamed_on(path):
+        if format_of(path) == "parquet":
+            yield from read_parquet(path, wanted, share)
+        elif format_of(path) == "json":
+            yield from read_json(path, wanted)
+        elif wanted.prose and plain_ending(path) == ".txt":
+            yield from delimited.read_lines(path, wanted)
+        else:
+            yield from delimited.read_csv(path, wanted)
+
+
+def is_spark(source: object) -> bool:
+    return type(source).__module__.startswith("pyspark")
+
+
+def _of_table(source: Any, wanted: Wanted) -> list[Chunk]:
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(source, pandas.DataFrame):
+        frame = source.reset_index(drop=not any(source.index.names), allow_duplicates=True)
+        selection = select(wanted, IN_MEMORY, [*map(str, frame.columns)])
+        frame = frame.rename(columns=str)[selection.needed]  # others may hold any object
+        plain = selection.columns.values()
+        mixed = [name for name in plain if "mixed" in pandas.api.types.infer_dtype(frame[name])]
+        table = pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "string")))
+    elif is_spark(source):
+        raise InputError("Only train, refresh and pool take a Spark DataFrame. Use its toArrow().")
+    elif hasattr(source, "__arrow_c_stream__"):
+        selection = select(wanted, IN_MEMORY, (table := pa.table(source)).column_names)
+    else:
+        kind = type(source).__name__
+        raise InputError(f"Events must be paths, an Arrow table or a DataFrame, not a {kind}.")
+    return list(in_chunks(selection, [table.select(selection.needed)]))

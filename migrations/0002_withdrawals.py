@@ -1,10 +1,8 @@
 """Format 2: manifests may record text, reverts and erasures, which the SQL views must know of."""
 
-from importlib import resources
-
-from stablevec.storage.layout import VIEWS, Layout
+from stablevec.storage.layout import Layout
+from stablevec.storage.scaffold import write_views
 
 
 def upgrade(layout: Layout) -> None:
-    views = resources.files("stablevec.reports").joinpath(VIEWS).read_bytes()
-    (layout.root / VIEWS).put(views, layout.scratch, replace=True)
+    write_views(layout)

@@ -206,8 +206,8 @@ def test_a_run_that_an_older_store_holds_is_a_repeat(tmp_path, events, name, dim
 
 
 def test_a_store_of_a_newer_format_is_refused(space, store):
-    (store.path / "commits" / "0000000003.json").write_text('{"format": 3}')
-    with pytest.raises(StoreError, match=r"format 3.*Upgrade stablevec"):
+    (store.path / "commits" / "0000000004.json").write_text('{"format": 4}')
+    with pytest.raises(StoreError, match=r"format 4.*Upgrade stablevec"):
         store.space("app")
 
 

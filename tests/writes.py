@@ -37,7 +37,7 @@ WRITES = {
 def prepare(write, path, events):
     """A store on which `write` has something to do."""
     if write == "migrate":
-        return shutil.copytree(Path(__file__).with_name("format1"), path)
+        return shutil.copytree(Path(__file__).with_name("format2"), path)
     path.mkdir()
     if write == "train":  # "import" is the one that makes its store
         CommitLog(path).migrate()

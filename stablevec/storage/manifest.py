@@ -12,7 +12,7 @@ from stablevec.filesystem import Location
 from stablevec.options import Record
 from stablevec.results import Change
 
-FORMAT = 2
+FORMAT = 3
 _UNSIGNED = "0" * 64
 
 

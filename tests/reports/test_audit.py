@@ -47,9 +47,9 @@ def test_a_stray_file_fails_only_where_it_would_be_read(grown, store):
 
 def test_a_manifest_signed_again_breaks_the_chain(grown, store):
     log = CommitLog(store.path)
-    forged = log.read()[2].model_copy(update={"libraries": {}, "checksum": "0" * 64})
-    Path(log.layout.manifest(2)).write_bytes(forged.signed())
-    assert "0000000003.json does not follow" in problems(store)[0][1]
+    forged = log.read()[3].model_copy(update={"libraries": {}, "checksum": "0" * 64})
+    Path(log.layout.manifest(3)).write_bytes(forged.signed())
+    assert "0000000004.json does not follow" in problems(store)[0][1]
 
 
 def column(name, values):

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import sys
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
@@ -13,7 +12,7 @@ from logs import contents, day, holders, section, table, vectors, visits
 from redis import Redis
 from repos import CLIENTS, PAGES, STOCK, offline, on_redis, online, open_repo, snapshot, versions
 
-from stablevec import InputError, Store, clock
+from stablevec import InputError, clock
 from stablevec.feast import definitions
 from stablevec.storage.schemas import ROW_GROUP
 
@@ -201,14 +200,3 @@ def test_ids_come_as_a_list_or_a_table_and_nothing_else(grown, store):
     for ids in (b"c7", [None], 7.0, "c\0"):
         with pytest.raises(InputError, match="is no id"):
             store.forget(ids)
-
-
-def test_migrate_changes_no_row(cli, tmp_path):
-    store = Store(shutil.copytree(Path(__file__).parents[1] / "format1", tmp_path / "store"))
-    views = ("versions", "pages", "placements", "snapshots", "client_embeddings", "inputs")
-    before = [store.sql(f"from {view} order by all") for view in views]
-    assert cli("migrate").out == "Applied 0002_withdrawals.\n"
-    assert cli("migrate").out == "The store is up to date.\n"
-    assert [store.sql(f"from {view} order by all") for view in views] == before
-    assert "withdrawn_at" in (store.path / "views.sql").read_text()
-    assert store.forget(before[4]["client_id"][0].as_py()).rewrites and store.audit().ok

@@ -20,6 +20,7 @@ from writes import WRITES, at_each_step, prepare
 from stablevec import InputError, Store, StoreError, clock
 from stablevec.filesystem.local import DiskLocation
 from stablevec.storage.commits import CommitLog
+from stablevec.storage.manifest import FORMAT
 from stablevec.storage.parquet import write_table
 from stablevec.storage.schemas import to_lists
 
@@ -29,7 +30,7 @@ VIEWS = ("versions", "pages", "placements", "snapshots", "client_embeddings", "i
 def changes(path):
     """How many commits there are, but for the migrations that make a store."""
     commits = CommitLog(path).read()
-    return sum(c.change.kind != "migrate" or c.number > 1 for c in commits)
+    return sum(c.change.kind != "migrate" or c.number >= FORMAT for c in commits)
 
 
 def counts(run):

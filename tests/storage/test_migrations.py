@@ -1,0 +1,37 @@
+"""Stores that earlier releases wrote."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from stablevec import Store
+from stablevec.storage.scaffold import views_text
+from stablevec.storage.schemas import SCHEMAS
+
+VIEWS = ("versions", "pages", "placements", "snapshots", "client_embeddings", "inputs")
+
+
+def old_store(number, folder):
+    return Store(shutil.copytree(Path(__file__).parents[1] / f"format{number}", folder / "store"))
+
+
+@pytest.mark.parametrize(
+    ("number", "steps"), [(1, ["0002_withdrawals", "0003_new_tables"]), (2, ["0003_new_tables"])]
+)
+def test_migrate_changes_no_row(cli, tmp_path, number, steps):
+    store = old_store(number, tmp_path)
+    before = [store.sql(f"from {view} order by all") for view in VIEWS]
+    assert cli("migrate").out == "".join(f"Applied {step}.\n" for step in steps)
+    assert cli("migrate").out == "The store is up to date.\n"
+    assert [store.sql(f"from {view} order by all") for view in VIEWS] == before
+    assert (store.path / "views.sql").read_text() == views_text()
+    assert store.forget(before[4]["client_id"][0].as_py()).rewrites and store.audit().ok
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_migrate_adds_the_tables_that_a_store_lacks(tmp_path, number):
+    store = old_store(number, tmp_path)
+    shutil.rmtree(store.path / "tables/centres")
+    store.migrate()
+    assert {path.parent.name for path in store.path.glob("tables/*/empty.parquet")} == set(SCHEMAS)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -13,6 +14,10 @@ from stablevec.filesystem import Location
 from stablevec.keywords import File
 from stablevec.storage.commits import CommitLog
 
+if TYPE_CHECKING:
+    from stablevec.feast.erasing import ServingRepo
+
+NO_KEYS = pa.array([], pa.string())
 TEMPLATE = ("feature_store.yaml", "features.py")
 
 
@@ -36,24 +41,45 @@ def init_repo(folder: Path) -> None:
 
 @contextmanager
 def erasing_online(
-    root: Location, repo: File | None, ids: pa.StringArray, dry_run: bool
+    root: Location,
+    repo: File | None,
+    dry_run: bool,
+    clients: pa.StringArray = NO_KEYS,
+    pages: pa.StringArray = NO_KEYS,
+    space: str = "",
 ) -> Iterator[list[str] | None]:
-    """After the block, erase clients from `repo` and from the repo around the store at `root`.
+    """After the block, erase `clients`, `pages` or all of `space` from the online stores of `repo`
+    and of the repo around the store at `root`.
 
     Gives the names of the views that are erased from, or None if there is no repo.
     """
+    repos = serving_repos(root, repo)
+    views = [each.views(bool(len(clients)), bool(len(pages)), space) for each in repos]
+    if repo and not views[0]:
+        what = space or ("the clients" if len(clients) else "the pages")
+        raise InputError(f"`repo` {repo} has no online view of {what} in {root}.")
+    names = [name for some in views for name in some] if repos else None
+    if dry_run or not repos:
+        yield names
+        return
+    try:
+        before = CommitLog(root).read()
+        yield names
+    finally:  # a damaged store is no reason to go on serving them
+        for each in repos:
+            each.delete(each.views(clients=bool(len(clients))), clients)
+            each.delete(each.views(pages=bool(len(pages))), pages)
+    for each in repos:
+        each.empty(each.views(space=space))
+        each.note_erasure(before, CommitLog(root).read())
+
+
+def serving_repos(root: Location, repo: File | None) -> list["ServingRepo"]:
+    """`repo`, then the Feast repo that the store at `root` lies in, if there is one."""
     around = isinstance(root, os.PathLike) and (root.parent / TEMPLATE[0]).status()
     folders = {Path(each).resolve(): None for each in (repo, around and str(root.parent)) if each}
     if not folders:
-        yield None
-        return
-    from stablevec.feast import online  # Feast takes seconds to import
+        return []
+    from stablevec.feast.erasing import ServingRepo  # Feast takes seconds to import
 
-    repos = [online.client_views(folder, root) for folder in folders]
-    if repo and not repos[0][1]:
-        raise InputError(f"`repo` {repo} has no online view of the clients in {root}.")
-    try:
-        yield [view.name for _, views in repos for view in views]
-    finally:  # a damaged store is no reason to go on serving them
-        for config, views in [] if dry_run else repos:
-            online.erase(config, views, root, ids)
+    return [ServingRepo(folder, root) for folder in folders]

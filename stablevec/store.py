@@ -133,7 +133,7 @@ class Store:
         from stablevec.tables.ids import read_ids
 
         ids, root = read_ids(clients, file), self._commits.existing().layout.root
-        with erasing_online(root, repo, ids, dry_run) as views:
+        with erasing_online(root, repo, dry_run, clients=ids) as views:
             erasure = self._erase(partial(plan_forget, ids=ids), dry_run)
         return erasure.model_copy(update={"views": views})
 

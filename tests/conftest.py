@@ -1,11 +1,14 @@
 import http.client
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import uuid
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -89,16 +92,22 @@ def listens(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def installed(program, *folders):
+    """The path of a program on PATH or in `folders`. Without it a test is skipped, except in CI."""
+    path = shutil.which(program, path=os.pathsep.join([os.environ["PATH"], *map(str, folders)]))
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+    return Path(path)
+
+
 @pytest.fixture(scope="session")
 def start_redis(tmp_path_factory):
     """Start a real server on loopback and return its port."""
-    if not shutil.which("redis-server"):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed")
-    servers = []
+    program, servers = installed("redis-server"), []
 
     def start(*options):
         port = free_port()
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+        command = [program, "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
         folder = tmp_path_factory.mktemp("redis")
         servers.append(
             subprocess.Popen([*command, *options], cwd=folder, stdout=subprocess.DEVNULL)
@@ -118,7 +127,38 @@ def redis_port(start_redis):
 
 
 @pytest.fixture(scope="session")
-def s3_server():
+def postgres_port():
+    """A real server on loopback, which trusts the user `feast`. Its time zone is not UTC."""
+    programs = installed("initdb", *Path("/usr/lib/postgresql").glob("*/bin")).resolve().parent
+    user = "nobody" if os.getuid() == 0 else None  # PostgreSQL does not run as root
+    with tempfile.TemporaryDirectory() as folder:
+        if user:
+            shutil.chown(folder, user)
+        port, how = free_port(), {"user": user, "cwd": folder, "stdout": subprocess.DEVNULL}
+        create = ["--username=feast", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync"]
+        subprocess.run([programs / "initdb", folder, *create], check=True, **how)
+        address = ["-h", "127.0.0.1", "-p", str(port)]
+        options = [
+            "-D",
+            folder,
+            "-k",
+            "",
+            "-F",
+            "--timezone=Asia/Tokyo",
+            "--log_min_messages=panic",
+        ]
+        with subprocess.Popen([programs / "postgres", *address, *options], **how) as server:
+            ready = [programs / "pg_isready", "--quiet", "--username=feast", *address]
+            try:
+                wait_until(lambda: subprocess.run(ready).returncode == 0)
+                yield port
+            finally:
+                server.send_signal(signal.SIGINT)
+
+
+@pytest.fixture(scope="session")
+def aws_server():
+    """moto's S3 and DynamoDB."""
     port = free_port()
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
@@ -128,17 +168,23 @@ def s3_server():
 
 
 @pytest.fixture
-def bucket(s3_server, monkeypatch):
-    """The address of a new bucket on loopback. Nothing is left to look up elsewhere."""
+def aws(aws_server, monkeypatch):
+    """The address of the server on loopback. Nothing is left to look up elsewhere."""
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
-    settings = {"ENDPOINT_URL": s3_server, "REGION": "us-east-1", "EC2_METADATA_DISABLED": "true"}
+    settings = {"ENDPOINT_URL": aws_server, "REGION": "us-east-1", "EC2_METADATA_DISABLED": "true"}
     for name, value in (
         settings | {"ACCESS_KEY_ID": "DUMMYID", "SECRET_ACCESS_KEY": "dummysecret"}
     ).items():
         monkeypatch.setenv(f"AWS_{name}", value)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
-    name, server = uuid.uuid4().hex, http.client.HTTPConnection(s3_server.removeprefix("http://"))
+    return aws_server
+
+
+@pytest.fixture
+def bucket(aws):
+    """The address of a new bucket."""
+    name, server = uuid.uuid4().hex, http.client.HTTPConnection(aws.removeprefix("http://"))
     server.request("PUT", f"/{name}")
     assert server.getresponse().status == 200
     server.close()

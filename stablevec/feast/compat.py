@@ -2,21 +2,30 @@
 
 import logging
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
 
 import ibis
 import pandas as pd
 import pyarrow as pa
-from feast import OnDemandFeatureView, RepoConfig
+from feast import FeatureView, Field, OnDemandFeatureView, RepoConfig
 from feast.infra.offline_stores.duckdb import _write_data_source
 from feast.infra.offline_stores.ibis import IbisRetrievalJob
 from feast.infra.offline_stores.offline_store import RetrievalMetadata
 from feast.infra.online_stores.helpers import _mmh3
+from feast.infra.online_stores.online_store import OnlineStore
 from feast.infra.online_stores.sqlite import SqliteOnlineStore, _quote_id
+from feast.infra.registry.base_registry import BaseRegistry
+from feast.types import Bytes
 
 if TYPE_CHECKING:
+    from feast.infra.online_stores.dynamodb import DynamoDBOnlineStore
+    from feast.infra.online_stores.postgres_online_store.postgres import PostgreSQLOnlineStore
     from feast.infra.online_stores.redis import RedisOnlineStore
+    from psycopg import Connection
     from redis import Redis, RedisCluster
+
+PRECOMPUTED = "__precomputed__"  # before a feature service's name
 
 redis_field = _mmh3
 quote_sqlite_name = _quote_id
@@ -31,6 +40,52 @@ logging.getLogger("feast.repo_config").addFilter(
 
 def redis_client(store: "RedisOnlineStore", config: RepoConfig) -> "Redis | RedisCluster":
     return store._get_client(config.online_store)
+
+
+def postgres_connection(
+    store: "PostgreSQLOnlineStore", config: RepoConfig
+) -> AbstractContextManager["Connection"]:
+    return store._get_conn(config, autocommit=True)
+
+
+def dynamo_table(store: "DynamoDBOnlineStore", config: RepoConfig, view: FeatureView) -> Any:
+    """boto3's `Table`, whose class is made at run time."""
+    from feast.infra.online_stores.dynamodb import _get_table_name
+
+    at = config.online_store
+    resource = store._get_dynamodb_resource(at.region, at.endpoint_url, at.session_based_auth)
+    return resource.Table(_get_table_name(at, config, view))
+
+
+def keeps_versions_apart(store: OnlineStore) -> bool:
+    """Whether `store` can have a table for each version of a view. Most have one for all."""
+    return store._is_versioned_read_supported()
+
+
+def precomputed_view(service: str, source: FeatureView) -> FeatureView:
+    """The view under which Feast keeps the rows that a service precomputes from `source`."""
+    view = FeatureView(name=PRECOMPUTED + service, schema=[Field(name="vector", dtype=Bytes)])
+    view.entity_columns = source.entity_columns
+    return view
+
+
+def with_versioning(config: RepoConfig, enabled: bool) -> RepoConfig:
+    """A copy of `config` in which each version of a view has a table of its own, or has not."""
+    changed = config.model_copy()
+    setting = {"enable_online_feature_view_versioning": enabled}
+    changed._registry = config.registry.model_copy(update=setting)
+    return changed
+
+
+def read_metadata(registry: BaseRegistry, project: str, name: str) -> str | None:
+    """A value from `write_metadata`. The remote registry keeps none."""
+    keeps_metadata = hasattr(registry, "set_project_metadata")
+    return registry.get_project_metadata(project, name) if keeps_metadata else None
+
+
+def write_metadata(registry: BaseRegistry, project: str, name: str, value: str) -> None:
+    if hasattr(registry, "set_project_metadata"):
+        registry.set_project_metadata(project, name, value)
 
 
 class ArrowRetrievalJob(IbisRetrievalJob):

@@ -5,6 +5,7 @@ Every fixed part is cut from what those serializers return for a sample.
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,12 +18,16 @@ from feast.protos.feast.types.Value_pb2 import FloatList, Value
 
 from stablevec.feast.rows import OnlineRows
 
+# What `OnlineStore.online_write_batch` takes: key, values, event time and creation time.
+FeastRow: TypeAlias = tuple[EntityKey, dict[str, Value], datetime, datetime | None]
+
 FIELDS = {
     ValueType.STRING: "string_val",
     ValueType.INT32: "int32_val",
     ValueType.INT64: "int64_val",
     ValueType.DOUBLE: "double_val",
 }
+_NONE = pa.scalar(None)
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,9 @@ class EncodedFeature:
     """One feature of each row. Values that all rows share are held once, as scalars."""
 
     value: pa.Array | pa.Scalar  # serialized Value messages
-    text: pa.Array | pa.Scalar  # what SQL stores keep beside them
+    # What SQL stores keep beside them:
+    text: pa.Array | pa.Scalar = _NONE
+    number: pa.Array | pa.Scalar = _NONE
 
 
 @dataclass(frozen=True)
@@ -42,17 +49,15 @@ class EncodedRows:
     features: dict[str, EncodedFeature]
     time: datetime
     written_at: datetime
-    delete: bool
 
 
-_NO_TEXT = pa.scalar(None, pa.string())
-_NULL = EncodedFeature(pa.scalar(Value().SerializeToString()), _NO_TEXT)
+_NULL = EncodedFeature(pa.scalar(Value().SerializeToString()))
 
 
 def encode(block: OnlineRows, view: FeatureView, config: RepoConfig) -> EncodedRows:
     """Rows whose key the entity's type cannot hold, such as 007 for an integer, are left out."""
-    rows, ids = _typed(block.keys, view.entity_columns[0].dtype.to_value_type())
-    keys = _serialize_keys(ids, view, config)
+    rows, ids = typed_ids(block.keys, view)
+    keys = serialize_keys(ids, view, config)
     order = pc.sort_indices(keys).to_numpy()  # B-trees take keys fastest in order
     rows, features = rows[order], {}
     for field in view.features:
@@ -63,14 +68,33 @@ def encode(block: OnlineRows, view: FeatureView, config: RepoConfig) -> EncodedR
         else:
             column = block.details[field.name].combine_chunks().take(rows)
             features[field.name] = _scalars(column, FIELDS[field.dtype.to_value_type()])
-    stamps = block.time, block.written_at, block.delete
-    return EncodedRows(ids.take(order), keys.take(order), features, *stamps)
+    return EncodedRows(ids.take(order), keys.take(order), features, block.time, block.written_at)
 
 
 def entity_key(view: FeatureView, key: str | int) -> EntityKey:
     column = view.entity_columns[0]
     value = Value(**{FIELDS[column.dtype.to_value_type()]: key})  # type: ignore[arg-type]
     return EntityKey(join_keys=[column.name], entity_values=[value])
+
+
+def sample_key(view: FeatureView) -> EntityKey:
+    """The key of an empty string or of 0."""
+    return entity_key(
+        view, "" if view.entity_columns[0].dtype.to_value_type() == ValueType.STRING else 0
+    )
+
+
+def feast_rows(block: EncodedRows, view: FeatureView) -> list[FeastRow]:
+    columns = [listed(each.value, len(block.ids)) for each in block.features.values()]
+    return [
+        (
+            entity_key(view, key),
+            dict(zip(block.features, map(Value.FromString, values), strict=True)),
+            block.time,
+            block.written_at,
+        )
+        for key, *values in zip(block.ids.to_pylist(), *columns, strict=True)
+    ]
 
 
 def concatenate(*parts: bytes | pa.Array | pa.Scalar) -> pa.BinaryArray:
@@ -83,7 +107,9 @@ def listed(values: bytes | pa.Array | pa.Scalar, rows: int) -> list[bytes]:
     return (values if isinstance(values, pa.Array) else pa.repeat(values, rows)).to_pylist()
 
 
-def _typed(keys: pa.StringArray, kind: ValueType) -> tuple[np.ndarray, pa.Array]:
+def typed_ids(keys: pa.StringArray, view: FeatureView) -> tuple[np.ndarray, pa.Array]:
+    """The rows whose key the view's entity can hold, and those keys in its type."""
+    kind = view.entity_columns[0].dtype.to_value_type()
     if kind == ValueType.STRING:
         return np.arange(len(keys)), keys
     rows = pc.indices_nonzero(pc.match_substring_regex(keys, r"^(0|-?[1-9][0-9]{0,18})$"))
@@ -94,11 +120,10 @@ def _typed(keys: pa.StringArray, kind: ValueType) -> tuple[np.ndarray, pa.Array]
     return rows.filter(fits).to_numpy(), numbers.filter(fits).cast(whole)
 
 
-def _serialize_keys(ids: pa.Array, view: FeatureView, config: RepoConfig) -> pa.BinaryArray:
+def serialize_keys(ids: pa.Array, view: FeatureView, config: RepoConfig) -> pa.BinaryArray:
     """A serialized key ends with its value: a string's length and bytes, or a whole number."""
     textual = pa.types.is_string(ids.type)
-    sample = entity_key(view, "" if textual else 0)
-    prefix = serialize_entity_key(sample, config.entity_key_serialization_version)
+    prefix = serialize_entity_key(sample_key(view), config.entity_key_serialization_version)
     numbers = (pc.binary_length(ids) if textual else ids).to_numpy()
     raw = _binary(numbers.view(np.uint8).reshape(-1, numbers.itemsize))
     return concatenate(prefix[: -numbers.itemsize], raw, ids.cast(pa.binary()) if textual else b"")
@@ -112,7 +137,7 @@ def _vectors(embeddings: np.ndarray, rows: np.ndarray) -> EncodedFeature:
     values[:, : len(prefix)] = np.frombuffer(prefix, np.uint8)
     for start in range(0, len(rows), 256):  # few enough to stay in cache on their way
         values[start : start + 256, len(prefix) :] = embeddings[rows[start : start + 256]]
-    return EncodedFeature(_binary(values), _NO_TEXT)
+    return EncodedFeature(_binary(values))
 
 
 def _scalars(column: pa.Array, field: str) -> EncodedFeature:
@@ -120,10 +145,12 @@ def _scalars(column: pa.Array, field: str) -> EncodedFeature:
     distinct = column.dictionary_encode()
     messages = [Value(**{field: value}) for value in distinct.dictionary.to_pylist()]
     values = pa.array([message.SerializeToString() for message in messages], pa.binary())
-    texts = pa.array([extract_text_and_num(each, False)[0] for each in messages], pa.string())
-    if len(messages) == 1:
-        return EncodedFeature(values[0], texts[0])
-    return EncodedFeature(values.take(distinct.indices), texts.take(distinct.indices))
+    beside = [extract_text_and_num(message, True) for message in messages]
+    texts = pa.array([text for text, _ in beside], pa.string())
+    forms = values, texts, pa.array([number for _, number in beside], pa.float64())
+    return EncodedFeature(
+        *(form[0] if len(form) == 1 else form.take(distinct.indices) for form in forms)
+    )
 
 
 def _binary(rows: np.ndarray) -> pa.BinaryArray:

@@ -1,12 +1,11 @@
 """The compute engine behind `feast materialize`: Feast's local one, with our views in bulk."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Sequence
+from copy import copy
 from datetime import datetime
 from typing import Any
 
-import pyarrow as pa
-from feast import FeatureView
+from feast import Entity, FeatureView, OnDemandFeatureView
 from feast.infra.common.materialization_job import (
     MaterializationJob,
     MaterializationJobStatus,
@@ -18,13 +17,12 @@ from feast.infra.registry.base_registry import BaseRegistry
 from feast.utils import make_tzaware
 
 from stablevec import clock
-from stablevec.compute import parallel
-from stablevec.feast import online
-from stablevec.feast.encoding import EncodedRows, encode
-from stablevec.feast.rows import OnlineRows, online_rows
+from stablevec.errors import InputError
+from stablevec.feast.online import open_table
+from stablevec.feast.online.table import NO_KEYS, ListedTable
+from stablevec.feast.serving import OnlineCopy, one_at_a_time
+from stablevec.feast.versions import neighbours, online_copies
 from stablevec.feast.views import StoredView
-from stablevec.progress import progress
-from stablevec.results import Erasure, Run
 
 
 class StablevecEngineConfig(LocalComputeEngineConfig):
@@ -46,83 +44,59 @@ class StablevecEngine(LocalComputeEngine):
                 jobs += super().materialize(registry, task, **options)
         return jobs
 
+    def update(
+        self,
+        project: str,
+        views_to_delete: Sequence[FeatureView],
+        views_to_keep: Sequence[FeatureView | OnDemandFeatureView],
+        entities_to_delete: Sequence[Entity],
+        entities_to_keep: Sequence[Entity],
+    ) -> None:
+        """Empty the views that `feast apply` removes, since `forget` will no longer find them.
+
+        Feast leaves the rows of their older versions, and on Redis it may leave all.
+        """
+        for view in filter(StoredView.is_ours, views_to_delete):
+            for number in range((view.current_version_number or 0) + 1):
+                version = copy(view)
+                version.current_version_number = number
+                table = open_table(self.online_store, self.repo_config, version)
+                if isinstance(table, ListedTable) and table.exists():
+                    table.delete(table.keys_except(NO_KEYS))
+
     def _materialize_ours(
         self, registry: BaseRegistry, task: MaterializationTask
     ) -> MaterializationJob:
-        view, written = task.feature_view, None
-        with online.one_at_a_time(StoredView.of(view, self.repo_config).history.layout.root):
-            self._clear_if_replaced(registry, view)
-            while True:  # a run that finished just before this one may record its end only now
-                stored, moment = StoredView.of(view, self.repo_config), _end(registry, task)
-                if written == stored.files_at(moment):
-                    break
-                self._write(registry, view, stored, moment)
-                written = stored.files_at(moment)
-        job_id = f"{view.name}-{task.start_time}-{task.end_time}"
+        """Bring every version of the view up to date, so that none is left to serve old rows."""
+        store, config, name = self.online_store, self.repo_config, task.feature_view.name
+        current, *others = online_copies(store, config, registry, name)
+        if twin := neighbours(store, config, registry, name).get(current.table.address):
+            raise InputError(
+                f"{name} and {twin} would overwrite each other in the online table "
+                f"{current.table.address}. Give one of them another name, or a shorter one."
+            )
+        with one_at_a_time(StoredView.of(current.table.view, config).history.layout.root):
+            if not current.is_kept():  # on SQLite, `feast apply` makes none for a new version
+                store.update(config, [], [current.table.view], [], [], partial=True)
+            self._bring_up_to_date(current, task)
+            served = {each.table.address for each in [current, *others] if each.reachable}
+            for other in filter(OnlineCopy.is_kept, others):
+                if other.reachable and StoredView.can_serve(other.table.view, config):
+                    self._bring_up_to_date(other, task)
+                elif other.reachable or other.table.address not in served:
+                    other.retire()
+        job_id = f"{name}-{task.start_time}-{task.end_time}"
         return LocalMaterializationJob(job_id, MaterializationJobStatus.SUCCEEDED)
 
-    def _clear_if_replaced(self, registry: BaseRegistry, view: FeatureView) -> None:
-        """A store that was rebuilt, or restored from a backup, cannot name the rows to take back.
-
-        So the registry keeps the last commit served, and the view starts empty if that is gone.
-        """
-        config, key = self.repo_config, f"stablevec.{view.name}"
-        if not hasattr(registry, "set_project_metadata"):  # a remote registry
-            return
-        commits = [commit.id for _, commit in StoredView.of(view, config).history.entries(Run)]
-        last = registry.get_project_metadata(config.project, key)
-        if last and last not in commits:
-            self.online_store.update(config, [view], [], [], [], partial=True)
-            self.online_store.update(config, [], [view], [], [], partial=True)
-        if last != commits[-1]:
-            registry.set_project_metadata(config.project, key, commits[-1])
-
-    def _write(
-        self, registry: BaseRegistry, view: FeatureView, stored: StoredView, moment: datetime
-    ) -> None:
-        """Forgotten clients cannot be named either. After a `forget`, all other keys are swept."""
-        store, config, key = self.online_store, self.repo_config, f"stablevec.{view.name}.forgot"
-        erasures = [c for c in stored.history.commits if isinstance(c.change, Erasure)]
-        last = next((c.id for c in reversed(erasures) if c.change.kind == "forget"), None)
-        writer, blocks = online.bulk_writer(store, config), self._blocks(view, stored, moment)
-        swept = hasattr(registry, "set_project_metadata") and registry.get_project_metadata(
-            config.project, key
-        )
-        if not (writer and stored.pooling and last) or last == swept:
-            return online.write(store, config, view, blocks)
-        keys = [pa.array([], pa.binary())]
-
-        def noted(block: EncodedRows) -> EncodedRows:
-            keys.append(block.keys)
-            return block
-
-        writer.write(store, config, view, map(noted, blocks))
-        writer.sweep(store, config, view, pa.concat_arrays(keys))
-        if hasattr(registry, "set_project_metadata"):
-            registry.set_project_metadata(config.project, key, last)
-        return None
-
-    def _blocks(
-        self, view: FeatureView, stored: StoredView, moment: datetime
-    ) -> Iterator[EncodedRows]:
-        details = [field.name for field in view.features if field.name != "embedding"]
-        total, unfit = sum(file.live for file in stored.files_at(moment)), 0
-
-        def prepare(block: OnlineRows) -> tuple[EncodedRows, int]:
-            live = 0 if block.embeddings is None else len(block.keys)
-            return encode(block, view, self.repo_config), live
-
-        blocks = online_rows(stored, moment, details, view.ttl)
-        with progress(f"Writing {view.name}", total) as advance:
-            for encoded, live in parallel.stream(prepare, blocks, workers=1):
-                if len(encoded.keys):
-                    yield encoded
-                unfit += live and live - len(encoded.keys)
-                advance(live)
-        if unfit:
-            kind = view.entity_columns[0].dtype
-            message = "%s: %d of %d keys are not written as %s values, so they cannot be served."
-            logging.getLogger(__name__).warning(message, view.name, unfit, total, kind)
+    def _bring_up_to_date(self, online: OnlineCopy, task: MaterializationTask) -> None:
+        written = None
+        while True:  # a run that finished just before this one may record its end only now
+            stored = StoredView.of(online.table.view, self.repo_config)
+            moment = _end(online.registry, task)
+            if written == stored.files_at(moment):
+                return
+            online.materialize(stored, moment)
+            written = stored.files_at(moment)
 
 
 def _end(registry: BaseRegistry, task: MaterializationTask) -> datetime:

@@ -69,29 +69,48 @@ class Retrieval:
     def run(self) -> pa.Table:
         """The labels, in their order, with each view's features beside them."""
         result = pa.Table.from_pandas(self.labels, preserve_index=False).replace_schema_metadata()
-        labels = result
+        labels, names = result, self._columns()
         for view in self.views:
             prefix = f"{view.projection.name_to_use()}:"
             refs = [ref for ref in self.refs if ref.startswith(prefix)]
             features = [ref.removeprefix(prefix) for ref in refs]
             ours = StoredView.is_ours(view)
             found = self._ours(view, features, labels) if ours else self._stock(view, refs)
-            for feature, column in zip(features, found.columns, strict=True):
-                alias = view.projection.name_alias or view.name
-                name = f"{alias}__{feature}" if self.full_names else feature
-                if name in result.column_names:
-                    raise InputError(
-                        f'entity_df has a column "{name}" too. Pass `full_feature_names=True`.'
-                    )
-                result = result.append_column(name, column)
+            for ref, column in zip(refs, found.columns, strict=True):
+                result = result.append_column(names[ref], column)
         return result
 
+    def _columns(self) -> dict[str, str]:
+        """The result's column for each reference to a view's feature."""
+        views = {view.projection.name_to_use(): view for view in self.views}
+        owners = dict.fromkeys(self.labels.columns, "entity_df")
+        for ref in self.refs:
+            source, _, feature = ref.partition(":")
+            if view := views.get(source):
+                alias = view.projection.name_alias or view.name
+                name = f"{alias}__{feature}" if self.full_names else feature
+                if name in owners:
+                    raise InputError(_clash(name, owners[name], ref, self.full_names))
+                owners[name] = ref
+        return {ref: name for name, ref in owners.items()}
+
     def _ours(self, view: FeatureView, features: list[str], labels: pa.Table) -> pa.Table:
+        if view.projection.version_tag == 0:
+            self._check_still_served(view)
         # A label without a time gets the least integer, at which nothing is in effect.
         times = self.labels[self.time].dt.as_unit("us").array.asi8
         stored = StoredView.of(view, self.config, self.known_at)
         keys = labels[_join_keys(view)[0]].combine_chunks()
         return look_up(stored, keys, times, features, view.ttl, self.by_commit_time)
+
+    def _check_still_served(self, first: FeatureView) -> None:
+        """Applying an unchanged view makes Feast serve it from the table of its first version."""
+        latest = self.registry.get_feature_view(first.name, self.project)
+        if not latest.current_version_number and sorted(latest.schema) != sorted(first.schema):
+            raise InputError(
+                f"{first.name}@v0 can no longer be served, since Feast has given its online table "
+                "to the view's latest version. Read that version."
+            )
 
     def _stock(self, view: FeatureView, refs: list[str]) -> pa.Table:
         """Feast's join loses the order of the labels, so they carry their row numbers."""
@@ -130,6 +149,13 @@ class StablevecRetrievalJob(ArrowRetrievalJob):
     def known_at(self, when: clock.When) -> "StablevecRetrievalJob":
         """The same request, answered from what stablevec had committed by that wall-clock time."""
         return StablevecRetrievalJob(replace(self._retrieval, known_at=clock.instant(when)))
+
+
+def _clash(column: str, first: str, second: str, full_names: bool) -> str:
+    """Online, Feast hands an on-demand view one of two such inputs in place of both."""
+    remedy = "Pass `full_feature_names=True`, here and when you read online."
+    remedy = "Give one another name, or read it by itself." if full_names else remedy
+    return f'{first} and {second} would share the column "{column}". {remedy}'
 
 
 def _join_keys(view: FeatureView) -> list[str]:

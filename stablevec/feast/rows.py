@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec.compute.arrays import without
+from stablevec.errors import StoreError
 from stablevec.feast.views import StoredView
 from stablevec.storage.schemas import ROW_GROUP
 from stablevec.storage.vectors import VectorFile
@@ -28,69 +30,81 @@ class OnlineRows:
     written_at: datetime
     details: pa.Table | None = None
     embeddings: np.ndarray | None = None  # (rows, 4 * dim) bytes
-    # Whether the keys must leave no trace: they are forgotten, or only in later snapshots.
-    delete: bool = False
 
 
-def online_rows(
-    stored: StoredView, moment: datetime, details: list[str], ttl: timedelta | None
-) -> Iterator[OnlineRows]:
-    """Every row of the view at `moment`, with the `details` columns beside its vector."""
-    current = stored.files_at(moment)
-    # Nothing is yielded, and so nothing written, before every checksum has passed.
-    with ThreadPoolExecutor(1) as pool:
-        checks = pool.map(VectorFile.verify, current)
-        absent = list(_absent(stored, current, moment))
-        list(checks)
-    yield from absent
-    for file in current:
-        for group in file.groups:
-            rows = file.rows(group, [file.key, "written_at", "checksum", *details])
-            keys, written_at = rows[file.key].combine_chunks(), rows["written_at"][0].as_py()
-            if ttl and moment - file.time > ttl:
-                yield OnlineRows(keys, file.time, written_at)
-            else:
-                file.check(embeddings := file.embeddings(group), rows["checksum"].to_numpy())
-                yield OnlineRows(keys, file.time, written_at, rows, embeddings)
+@dataclass(frozen=True)
+class OnlineContent:
+    """All that a view holds online at `moment`."""
+
+    moment: datetime
+    files: list[VectorFile]  # those in effect
+    nulls: list[OnlineRows]  # of keys that have lost their vector
+    premature: pa.StringArray  # keys that only later files have, and that must have no row
+    damage: StoreError | None = None  # of another file, for which those two are left empty
+
+    @classmethod
+    def at(cls, stored: StoredView, moment: datetime) -> Self:
+        """Raises `StoreError` if a file in effect is damaged, so that nothing is written."""
+        files = stored.files_at(moment)
+        with ThreadPoolExecutor(1) as pool:
+            checks = pool.map(VectorFile.verify, files)
+            try:
+                content = cls(moment, files, *_absent(stored, files, moment))
+            except StoreError as damage:
+                content = cls(moment, files, [], _keys([]), damage)
+            list(checks)
+        return content
+
+    def keys(self) -> pa.StringArray:
+        """The keys of all the rows."""
+        return pa.concat_arrays([_keys(self.files), *(rows.keys for rows in self.nulls)])
+
+    def rows(self, details: list[str], ttl: timedelta | None) -> Iterator[OnlineRows]:
+        """Every row, with the `details` columns beside its vector. Those past `ttl` are null."""
+        yield from self.nulls
+        for file in self.files:
+            for group in file.groups:
+                rows = file.rows(group, [file.key, "written_at", "checksum", *details])
+                keys, written_at = rows[file.key].combine_chunks(), rows["written_at"][0].as_py()
+                if ttl and self.moment - file.time > ttl:
+                    yield OnlineRows(keys, file.time, written_at)
+                else:
+                    file.check(embeddings := file.embeddings(group), rows["checksum"].to_numpy())
+                    yield OnlineRows(keys, file.time, written_at, rows, embeddings)
 
 
 def _absent(
     stored: StoredView, current: list[VectorFile], moment: datetime
-) -> Iterator[OnlineRows]:
-    """Every key of any time that has no vector now.
+) -> tuple[list[OnlineRows], pa.StringArray]:
+    """Every key of any time that has no vector now: null rows, and the keys that are yet to come.
 
     A client that was ever in a snapshot is in the last one, or has a null row in some file. So
     has a page that was withdrawn.
     """
     later = [file for file in stored.files() if file.time > moment]
-    key, time = ("client_id", "as_of") if stored.pooling else ("page", "effective_at")
-    stamps, with_nulls = [key, time, "written_at"], stored.null_files()
-    if not later and not with_nulls:
-        return
-    present = _keys(current)
+    with_nulls = stored.null_files()
+    present = _keys(current if later or with_nulls else [])
     premature = without(_keys(later[-1:] if stored.pooling else later), present)
-    if with_nulls:
-        nulls = pa.concat_tables(file.null_rows(stamps) for file in with_nulls)
-        nulls = nulls.filter(pc.invert(pc.is_in(nulls[key], present)))
-        past = nulls.filter(pc.less_equal(nulls[time], moment))
-        past = past.sort_by([(name, "descending") for name in stamps[1:]])
-        left = past[key].unique()
-        premature = without(pa.concat_arrays([premature, nulls[key].unique()]), left)
-        latest = past.take(pc.index_in(left, past[key]))
-        grouped = latest.group_by(stamps[1:], use_threads=False).aggregate([(key, "list")])
-        for moment_left, written_at, keys in zip(*grouped.columns, strict=True):
-            yield from null_blocks(keys.values, moment_left.as_py(), written_at.as_py())
-    yield from null_blocks(premature.unique(), moment, moment, delete=True)
+    if not with_nulls:
+        return [], premature.unique()
+    key, time = ("client_id", "as_of") if stored.pooling else ("page", "effective_at")
+    stamps = [time, "written_at"]
+    nulls = pa.concat_tables(file.null_rows([key, *stamps]) for file in with_nulls)
+    nulls = nulls.filter(pc.invert(pc.is_in(nulls[key], present)))
+    past = nulls.filter(pc.less_equal(nulls[time], moment))
+    past = past.sort_by([(name, "descending") for name in stamps])
+    left = past[key].unique()
+    latest = past.take(pc.index_in(left, past[key]))
+    grouped = latest.group_by(stamps, use_threads=False).aggregate([(key, "list")])
+    blocks = [
+        OnlineRows(keys.values.slice(start, ROW_GROUP), left_at.as_py(), written_at.as_py())
+        for left_at, written_at, keys in zip(*grouped.columns, strict=True)
+        for start in range(0, len(keys), ROW_GROUP)
+    ]
+    return blocks, without(pa.concat_arrays([premature, nulls[key].unique()]), left).unique()
 
 
 def _keys(files: list[VectorFile]) -> pa.StringArray:
     columns = [file.rows(group, [file.key])[file.key] for file in files for group in file.groups]
     chunks = [chunk for column in columns for chunk in column.chunks]
     return pa.chunked_array(chunks, pa.string()).combine_chunks()
-
-
-def null_blocks(
-    keys: pa.Array, time: datetime, written_at: datetime, delete: bool = False
-) -> Iterator[OnlineRows]:
-    for start in range(0, len(keys), ROW_GROUP):
-        yield OnlineRows(keys.slice(start, ROW_GROUP), time, written_at, delete=delete)

@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeGuard
 
 from feast import Entity, FeatureService, FeatureView, Field, FileSource, RepoConfig, ValueType
 from feast.data_format import ParquetFormat
@@ -108,7 +109,7 @@ class StoredView:
     pooling: str
 
     @staticmethod
-    def is_ours(view: object) -> bool:
+    def is_ours(view: object) -> TypeGuard[FeatureView]:
         """By the view's tags, not its source's: a user may build a view on our source."""
         return type(view) is FeatureView and STORE in view.tags
 
@@ -118,10 +119,25 @@ class StoredView:
 
     @classmethod
     def of(cls, view: FeatureView, config: RepoConfig, known_at: datetime | None = None) -> Self:
+        """Raises `InputError` if the store no longer holds what the view was defined for."""
         tags = view.tags
         log = CommitLog(cls.root(view, config)).existing()
-        checks.check_exists(log.history(tags[SPACE]))
-        return cls(log.history(tags[SPACE], known_at), tags[POOLING])
+        history, pooling = checks.check_exists(log.history(tags[SPACE])), tags[POOLING]
+        dim = history.dim(pooling) if not pooling or pooling in history.poolings else None
+        for field in view.features:
+            if dim and field.vector_length not in (0, dim):
+                raise InputError(
+                    f"{view.projection.name_to_use()} was defined for vectors of "
+                    f"{field.vector_length} numbers, but {history.space} now has {dim}. "
+                    "Run `feast apply`, and read the view's latest version."
+                )
+        return cls(log.history(tags[SPACE], known_at) if known_at else history, pooling)
+
+    @classmethod
+    def can_serve(cls, view: FeatureView, config: RepoConfig) -> bool:
+        with suppress(InputError):
+            return bool(cls.of(view, config))
+        return False
 
     def files(self, replaced_too: bool = False) -> list[VectorFile]:
         """In time order; with the replaced snapshots too, in commit order."""

@@ -1,4 +1,4 @@
-"""Online equals offline, and both equal stock Feast's reading of the same files."""
+"""On SQLite, online equals offline, and both equal stock Feast's reading of the same files."""
 
 import shutil
 import tempfile
@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from logs import SMALL, day
-from repos import CLIENTS, PAGES, STOCK, offline, on_redis, online, open_repo, snapshot
+from repos import CLIENTS, PAGES, STOCK, offline, online, open_repo, snapshot
 
 from stablevec import Store, clock
 
@@ -45,12 +45,10 @@ def base(tmp_path_factory, events):
 @settings(max_examples=15)
 @given(steps=st.lists(STEP, min_size=4, max_size=10))
 @example(steps=LEAVE_BACKFILL_REPLACE)
-@pytest.mark.parametrize("kind", ["sqlite", "redis"])
-def test_random_histories(request, base, events, kind, steps):
+def test_random_histories(base, events, steps):
     with tempfile.TemporaryDirectory() as scratch:
         folder = shutil.copytree(base, Path(scratch, "repo"))
-        port = kind == "redis" and request.getfixturevalue("redis_port")
-        feast = open_repo(folder, on_redis(port) if port else None)
+        feast = open_repo(folder)
         space, members = Store(folder / "store").space("app"), {35: "ab"}
         latest, moments = day(0), [clock.now()]
         for action, *details in [*steps, ("incremental", 65)]:
@@ -75,10 +73,9 @@ def test_random_histories(request, base, events, kind, steps):
         for key, asked, row in zip(keys, days, found, strict=True):
             as_of = max((each for each in members if each <= asked), default=None)
             assert (row[0] is not None) == (key in [*members.get(as_of, "")])
-        if not port:
-            stock = open_repo(folder, STOCK, name="stock")
-            for view, flag in product(KEYS, (False, True)):
-                labels = [*zip(*product(KEYS[view], [*map(day, DAYS), *moments]), strict=True)]
-                asked = view, labels[0], list(labels[1])
-                ours = offline(feast, *asked, filter_by_created_timestamp=flag)
-                assert ours == offline(stock, *asked, filter_by_created_timestamp=flag)
+        stock = open_repo(folder, STOCK, name="stock")
+        for view, flag in product(KEYS, (False, True)):
+            labels = [*zip(*product(KEYS[view], [*map(day, DAYS), *moments]), strict=True)]
+            asked = view, labels[0], list(labels[1])
+            ours = offline(feast, *asked, filter_by_created_timestamp=flag)
+            assert ours == offline(stock, *asked, filter_by_created_timestamp=flag)

@@ -1,3 +1,4 @@
+import shutil
 from datetime import timedelta
 
 import numpy as np
@@ -144,6 +145,43 @@ def test_a_saved_dataset_keeps_what_was_retrieved(mixed, tmp_path):
     saved = feast.get_saved_dataset("set").to_arrow()
     assert saved["scaled"].to_pylist() == job.to_arrow()["scaled"].to_pylist()
     np.testing.assert_array_equal(to_matrix(saved)[0], to_matrix(job)[0])
+
+
+@pytest.mark.filterwarnings("ignore:.*experimental feature")
+def test_on_demand_views_take_client_and_page_vectors_under_full_names_only(tmp_path, space):
+    snapshot(space, 40, "ab")
+    ours, score = definitions("store", repo=tmp_path), [Field(name="score", dtype=Float64)]
+
+    @on_demand_feature_view(sources=[ours[CLIENTS], ours[PAGES]], schema=score)
+    def affinity(rows: pd.DataFrame) -> pd.DataFrame:
+        both = rows["app_clients_mean__embedding"], rows["app_pages__embedding"]
+        return pd.DataFrame({"score": [float(np.dot(*pair)) for pair in zip(*both, strict=True)]})
+
+    feast = open_repo(tmp_path, None, [*ours.values(), affinity])
+    feast.materialize(day(0), day(40))
+    keys = {"client_id": ["a", "b"], "page": ["cards:home", "loans:list"]}
+    labels, features = pd.DataFrame(keys).assign(event_timestamp=day(40)), ["affinity:score"]
+    with pytest.raises(InputError, match=r"app_\w+:(\w+) and app_\w+:\1 .* when you read online"):
+        feast.get_historical_features(labels, features).to_df()
+
+    pages = np.float32([row[0] for row in offline(feast, PAGES, keys["page"], day(40))])
+    expected = pytest.approx((to_matrix(space.clients())[0] * pages).sum(1).tolist(), abs=1e-6)
+    for result in (
+        feast.get_historical_features(labels, features, full_feature_names=True),
+        feast.get_online_features(features, keys, full_feature_names=True),
+    ):
+        assert result.to_df()["affinity__score"].tolist() == expected
+
+
+def test_a_view_of_another_dimension_is_refused_until_it_is_applied(tmp_path, space, store, events):
+    feast = open_repo(tmp_path)
+    shutil.rmtree(store.path)
+    store.train("app", events, until=day(30), dim=4)
+    with pytest.raises(InputError, match="vectors of 8 numbers, but app now has 4"):
+        offline(feast, PAGES, ["cards:home"], day(40))
+    with pytest.raises(InputError, match="feast apply"):
+        feast.materialize(day(0), day(40))
+    assert len(offline(open_repo(tmp_path), PAGES, ["cards:home"], day(40))[0][0]) == 4
 
 
 def test_no_labels_and_bad_requests(tmp_path, space, store):

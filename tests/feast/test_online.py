@@ -20,7 +20,8 @@ from logs import day
 from repos import CLIENTS, PAGES, STOCK, offline, on_redis, online, open_repo, snapshot, versions
 
 from stablevec import StoreError, clock
-from stablevec.feast import definitions, sqlite, to_matrix
+from stablevec.feast import definitions, to_matrix
+from stablevec.feast.online.sqlite import SqliteTable
 from stablevec.storage.schemas import ROW_GROUP
 
 FEAST = Path(sys.executable).with_name("feast")
@@ -71,6 +72,18 @@ def test_stored_bytes_equal_stock_in_any_zone(tmp_path, space, events, settings,
     assert versions(online(ours, CLIENTS, ["2", "1"] if odd else [2, 1])) == [2, None]
 
 
+def test_sqlite_fills_the_numbers_that_search_filters_read(tmp_path, space):
+    snapshot(space, 40, "abc")
+    snapshot(space, 50, "bcd")
+    found = []
+    for name, engine in (("ours", {}), ("stock", STOCK)):
+        store = {"type": "sqlite", "path": f"{name}/o.db", "enable_openai_compatible_store": True}
+        feast = open_repo(tmp_path, {"online_store": store} | engine, name=name)
+        feast.materialize(day(0), day(50))
+        found.append(stored(feast))
+    assert found[0] == found[1]
+
+
 def test_old_and_backdated_pages_arrive_incrementally(tmp_path, space, events, settings):
     feast, pages = open_repo(tmp_path, settings), ["cards:home", "cards:virtual", "funds:green"]
     feast.materialize_incremental(clock.now())  # reaches back only 52 weeks
@@ -101,13 +114,13 @@ def test_a_run_that_ends_earlier_yields_to_one_that_finished_meanwhile(
 ):
     snapshot(space, 40, "ab")
     snapshot(space, 50, "bc")
-    feast, rival, write = open_repo(tmp_path), FeatureStore(str(tmp_path)), sqlite.write
+    feast, rival, write = open_repo(tmp_path), FeatureStore(str(tmp_path)), SqliteTable.write
 
-    def write_as_the_rival_records_its_end(store, config, view, blocks):
-        rival.registry.apply_materialization(view, rival.project, day(0), day(50))
-        write(store, config, view, blocks)
+    def write_as_the_rival_records_its_end(table, blocks):
+        rival.registry.apply_materialization(table.view, rival.project, day(0), day(50))
+        write(table, blocks)
 
-    monkeypatch.setattr(sqlite, "write", write_as_the_rival_records_its_end)
+    monkeypatch.setattr(SqliteTable, "write", write_as_the_rival_records_its_end)
     feast.materialize(day(0), day(40), [CLIENTS])
     assert versions(online(feast, CLIENTS, "abc")) == [None, 1, 1]
 
@@ -200,6 +213,19 @@ def test_damaged_data_is_not_materialized(tmp_path, space, store):
     assert stored(feast)[1] == []
 
 
+def test_damage_to_an_old_snapshot_stops_no_run(tmp_path, space, store, settings):
+    snapshot(space, 40, "ab")
+    (feast := open_repo(tmp_path, settings)).materialize(day(0), day(40))
+    before = set(store.path.glob("data/*-clients.parquet"))
+    snapshot(space, 50, "bc")
+    (with_null_of_a,) = set(store.path.glob("data/*-clients.parquet")) - before
+    snapshot(space, 60, "cb")
+    with_null_of_a.write_bytes(with_null_of_a.read_bytes()[:-9])
+    feast.materialize(day(0), day(60))
+    assert online(feast, CLIENTS, "abc") == offline(feast, CLIENTS, "abc", day(60))
+    assert versions(online(feast, CLIENTS, "abc")) == [None, 1, 1]
+
+
 def test_a_rebuilt_or_restored_store_leaves_no_old_row_online(
     tmp_path, space, store, events, settings
 ):
@@ -224,16 +250,16 @@ KILLED = """
 import os, signal, sys
 from datetime import UTC, datetime
 from feast import FeatureStore
-from stablevec.feast import sqlite
-from stablevec.feast.engine import StablevecEngine
+from stablevec.feast.online import sqlite
+from stablevec.feast.serving import OnlineCopy
 sqlite.TRANSACTION_BYTES = 0
-blocks = StablevecEngine._blocks
+blocks = OnlineCopy._encode
 def dying(*arguments):
     for number, block in enumerate(blocks(*arguments)):
         if number == 2:
             os.kill(os.getpid(), signal.SIGKILL)
         yield block
-StablevecEngine._blocks = dying
+OnlineCopy._encode = dying
 FeatureStore(sys.argv[1]).materialize_incremental(datetime.now(UTC), ["app_clients_mean"])
 """
 

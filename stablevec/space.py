@@ -156,7 +156,7 @@ class Space:
     def pooler(self, pooling: str = "mean", version: int | None = None) -> "Pooler":
         """A function from one client's pages to its vector, by the recipe of a stored `pooling`.
 
-        It uses the pages of `version`, by default the newest.
+        It uses the pages of `version`. By default that is the one in effect at each call's `as_of`.
         """
         from stablevec.pooling.live import Pooler
         from stablevec.runs import poolings
@@ -165,10 +165,9 @@ class Space:
         if pooling not in history.poolings:
             raise InputError(f'{self.name} has no pooling "{pooling}". Pool once, to freeze it.')
         recipe, reading = poolings.settle(history, pooling, {})
-        versions = lookups.up_to(history, version)
-        return Pooler(
-            poolings.method_of(history, pooling, recipe, versions), reading, len(versions)
-        )
+        lookups.up_to(history, version)
+        method_of = partial(poolings.method_of_version, history, pooling, recipe)
+        return Pooler(reading, partial(poolings.version_at, history, version), method_of)
 
     def export(self, path: File, version: int | None = None, *, replace: bool = False) -> None:
         """Write the pages of `version` to `path`: .parquet, or for word2vec .txt, .vec or .bin.

@@ -1,6 +1,7 @@
-"""How inner loops are compiled: cached on disk, and free of the interpreter lock."""
+"""How inner loops are compiled: cached on disk if possible, and free of the interpreter lock."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import numba
@@ -13,7 +14,11 @@ def kernel(function: Function) -> Function:
     # Reassociation lets sums use vector instructions. The order is fixed at compile time,
     # so results still repeat on one machine.
     flags = {"reassoc", "contract", "arcp", "nsz"}
-    return numba.njit(cache=True, nogil=True, fastmath=flags, error_model="numpy")(function)
+    jit = partial(numba.njit, function, nogil=True, fastmath=flags, error_model="numpy")
+    try:
+        return jit(cache=True)
+    except RuntimeError:  # numba found no folder that it may write to, as in a read-only container
+        return jit()
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A space's named poolings: the recipe, reading options and state that each has frozen."""
 
 from collections.abc import Mapping
+from datetime import datetime
 
 from stablevec.options import ALL_DATES, Pooling, Reading
 from stablevec.pooling.method import Method
@@ -41,3 +42,15 @@ def method_of(
         vectors = history.vectors(history.versions[:1])[1]
         state = kind.fit(recipe, vectors, history.trained.training.seed)
     return kind(recipe, *history.vectors(versions), state)
+
+
+def method_of_version(history: History, name: str, recipe: Pooling, version: int) -> Method:
+    return method_of(history, name, recipe, history.versions[:version])
+
+
+def version_at(history: History, pinned: int | None, as_of: datetime) -> int:
+    """The version that a snapshot at `as_of` is built on, unless one is `pinned`."""
+    if pinned:
+        return pinned
+    checks.check_effective(history, as_of)
+    return len(history.effective(as_of))

@@ -48,6 +48,7 @@ class ResourceOptions(TypedDict, total=False):
 class AdmissionOptions(TypedDict, total=False):
     min_count: int
     min_clients: int
+    min_clients_sensitive: int
 
 
 class WindowOptions(ReadingOptions, total=False):
@@ -87,6 +88,7 @@ class MirrorOptions(WindowOptions, AdmissionOptions, total=False):
 
 class RefreshOptions(MirrorOptions, PartialOptions, ResourceOptions, total=False):
     dry_run: Annotated[bool, "Show each decision, and write nothing."]
+    readmit: Annotated[bool, "Let the pages that a revert withdrew return on the same events."]
     preset: declared.Preset
     mirror: declared.Mirror
     max_error: float

@@ -24,6 +24,8 @@ from stablevec.errors import InputError
 from stablevec.presets import SOURCES, STOP_WORDS
 
 ALL_DATES = "36500d"
+# A page name that may hold a secret: it has an @, a query string, or a parameter after # or ;.
+SENSITIVE_NAME = r"(?i)@|\?\S|[#;&]\S*=|%(25)*(40|3f|3d)"
 
 
 Exporter = Literal["ga4", "snowplow", "segment"]
@@ -229,6 +231,9 @@ class Admission(Options):
     )
     min_clients: int = Field(
         default=3, ge=1, description="Distinct clients that a page needs before its name is stored."
+    )
+    min_clients_sensitive: int = Field(
+        default=30, ge=1, description="The same for a name with a query string or an @."
     )
 
     @classmethod

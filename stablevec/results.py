@@ -130,6 +130,8 @@ class PageRun(Run):
     vectors: str | None = None  # the fingerprint of the vectors given from outside
     withdraws: int | None = None  # the version that a revert withdraws
     takes_effect: datetime | None = None  # of a refresh whose window ends before a revert
+    readmit: bool = False  # whether withdrawn pages could return on the events that brought them
+    withheld: int = 0  # the withdrawn pages that stayed out
     scores: PageScores
     # After a dry run, a pyarrow.Table with a row for each new page. Never stored.
     decisions: Any = Field(default=None, exclude=True, repr=False)
@@ -176,8 +178,13 @@ class PageRun(Run):
         if scores.mirror:
             details += [f"mirror: {scores.mirror}"]
         if scores.unnamed:
-            least = self.admission.min_clients
-            details += [f"not named: {scores.unnamed:,} pages seen by fewer than {least} clients"]
+            least, more = self.admission.min_clients, self.admission.min_clients_sensitive
+            details += [
+                f"not named: {scores.unnamed:,} pages seen by fewer than {least} clients, "
+                f"or {max(least, more)} if they have a query string or an @"
+            ]
+        if self.withheld:
+            details += [f"kept out: {self.withheld:,} reverted pages; `readmit=True` lets them in"]
         if scores.bots:
             details += [
                 f"not learned from: {scores.bots:,} events in sessions too long for a person"
@@ -204,11 +211,13 @@ class Snapshot(Run):
     clients: int
     coverage: float  # the share of the window's events whose page has a vector
     replaces: str | None  # the id of the commit whose snapshot this one replaced
+    lacks_null_rows: bool = False  # since the snapshot before it was too damaged to be read
     # What later commits say about it, never stored: a version that is now effective at its time,
-    # when a revert ended it, and whether its vectors were pruned.
+    # when the revert of a version ended it, and whether it was pruned or itself reverted.
     newer: int | None = Field(default=None, exclude=True)
     withdrawn_at: datetime | None = Field(default=None, exclude=True)
     pruned: bool = Field(default=False, exclude=True)
+    reverted: bool = Field(default=False, exclude=True)
 
     @property
     def as_of(self) -> datetime:
@@ -217,6 +226,7 @@ class Snapshot(Run):
     @property
     def outcome(self) -> str:
         state = ", pruned" if self.pruned else ", replaced" if self.replaces else ""
+        state = ", reverted" if self.reverted else state
         return f"{self.clients:,} clients in {self.pooling}{state}"
 
     def figures(self) -> dict[str, Any]:
@@ -229,6 +239,8 @@ class Snapshot(Run):
             details += [
                 f"version {self.newer} is now effective then: `replace=True` would pool with it"
             ]
+        if self.reverted:
+            details += ["it stays reverted: give other events, or pass `replace=True`"]
         if self.withdrawn_at:
             when = clock.show(self.withdrawn_at)
             details += [f"null from the revert at {when}: pool as of that time or later"]
@@ -258,41 +270,65 @@ class Explanation(Record):
 
 
 class Rewrite(Record):
-    """An earlier commit's clients file, which an erasure wrote again with fewer rows."""
+    """One of an earlier commit's files, which an erasure wrote again."""
 
     commit: str
     key: str
-    clients: int  # vectors left
+    clients: int  # the vectors that a snapshot has left
     removed: int  # rows
+    # Since format 3, the events of the clients that `forget` took from a snapshot, and of the rest.
+    events: tuple[int, int] | None = None
 
 
 class Erasure(Record):
-    """A `forget` or a `prune`. It names no client."""
+    """A `forget`, `prune` or `drop`, or the revert of a snapshot. It records no client or page."""
 
-    kind: Literal["forget", "prune"]
+    kind: Literal["forget", "prune", "drop", "withdraw"]
+    space: str | None = None  # that is dropped, or whose snapshots are withdrawn
     clients: int = 0  # newly forgotten
-    rewrites: list[Rewrite]  # each is the file `clients.<its place here>` of this commit
-    orphans: list[str]  # files in data/ that belonged to no commit
-    deleted: list[str] = Field(default_factory=list)  # those, and the ones written again
-    unseen: int = 0  # of the given ids, those that no snapshot had
+    pages: int = 0  # newly forgotten
+    unseen: int = 0  # of the given ids and names, those that no row had
+    snapshots: list[str] = Field(default_factory=list)  # the commits whose snapshots are withdrawn
+    # Each rewrite is this commit's file `<table>.<its place here>`, and each commit that is
+    # amended gets the file `manifest.<its place here>` as its manifest.
+    rewrites: list[Rewrite] = Field(default_factory=list)
+    amended: list[str] = Field(default_factory=list)
+    orphans: list[str] = Field(default_factory=list)  # files in data/ that belonged to no commit
+    deleted: list[str] = Field(default_factory=list)  # all that leave data/
+    unpublished: list[str] = Field(default_factory=list)  # all that leave tables/
     # Never stored: whether there was nothing to do, whether this is only a plan, a pyarrow.Table
-    # with a row for each file, and the Feast views that are erased from online.
+    # with a row for each file, the damaged files that could not be erased from, the pages that
+    # are erased, and the Feast views that are erased from online.
     repeated: bool = Field(default=False, exclude=True)
     dry_run: bool = Field(default=False, exclude=True)
     files: Any = Field(default=None, exclude=True, repr=False)
+    damaged: list[str] = Field(default_factory=list, exclude=True)
+    erased_pages: list[str] = Field(default_factory=list, exclude=True, repr=False)
     views: list[str] | None = Field(default=None, exclude=True)
 
     def __str__(self) -> str:
-        rows, files = sum(each.removed for each in self.rewrites), len(self.rewrites)
+        if self.kind == "withdraw":
+            return (
+                f"{self.space}: {len(self.snapshots):,} snapshots reverted. Reads now give the "
+                "snapshot before; online, they do after the next materialization."
+            )
+        rows = [count for count in self.files["rows"].to_pylist() if count is not None]
         lines = [
-            f"{'Would delete' if self.dry_run else 'Deleted'} {rows:,} rows of {files:,} snapshot "
+            f"{'Would delete' if self.dry_run else 'Deleted'} {sum(rows):,} rows of {len(rows):,} "
             f"files, and {len(self.orphans):,} stray files."
         ]
-        if self.kind == "forget":
+        counts = {
+            "clients newly kept out": self.clients,
+            "pages newly kept out": self.pages,
+            "pages erased": len(self.erased_pages),
+            "manifests that named them": len(self.amended),
+            "ids and names that no row had": self.unseen,
+        }
+        lines += [f"  {what}: {count:,}" for what, count in counts.items() if count]
+        lines += [f'  damaged, and not erased from: "{path}"' for path in self.damaged]
+        if self.kind != "prune":
             online = "not reached without `repo`; its next materialization erases them"
-            online = online if self.views is None else ", ".join(self.views) or "no view of clients"
-            lines += [f"  clients newly kept out of snapshots: {self.clients:,}"]
-            lines += [f"  found in no snapshot: {self.unseen:,} of the ids"] * bool(self.unseen)
+            online = online if self.views is None else ", ".join(self.views) or "no view of them"
             lines += [f"  online store: {online}"]
         return "\n".join(lines)
 

@@ -27,7 +27,7 @@ from stablevec.keywords import (
     takes_options,
 )
 from stablevec.reports import lookups
-from stablevec.results import Explanation, PageRun, Snapshot
+from stablevec.results import Erasure, Explanation, PageRun, Snapshot
 from stablevec.runs import checks
 from stablevec.storage.commits import CommitLog
 from stablevec.storage.history import History
@@ -147,11 +147,32 @@ class Space:
             runs = list(job.commit(self._commits, windows))
         return runs if every else runs[0]
 
-    def revert(self, version: int) -> PageRun:
-        """Withdraw the pages that a refresh added as `version`, from now on."""
-        from stablevec.runs.revert import plan_revert
+    @overload
+    def revert(self, version: int) -> PageRun: ...
+    @overload
+    def revert(self, *, snapshot: When, pooling: str | None = None) -> Erasure: ...
+    def revert(
+        self,
+        version: int | None = None,
+        *,
+        snapshot: When | None = None,
+        pooling: str | None = None,
+    ) -> PageRun | Erasure:
+        """Withdraw the pages that a refresh added as `version`, from now on.
 
-        return self._commits.commit(self._history().space, partial(plan_revert, version=version))
+        Or withdraw the snapshot as of the time `snapshot`, of one `pooling` or by default of all.
+        The snapshot before it then answers in its place.
+        """
+        from stablevec.runs.revert import plan_revert, plan_withdrawal
+
+        reading = self._history().trained.reading
+        if version is not None and snapshot is None and pooling is None:
+            return self._commits.commit(self.name, partial(plan_revert, version=version))
+        if version is not None or not (as_of := reading.instant(snapshot)):
+            raise InputError("Give either a version, or `snapshot` and perhaps `pooling`.")
+        return self._commits.commit(
+            self.name, partial(plan_withdrawal, as_of=as_of, pooling=pooling)
+        )
 
     def pooler(self, pooling: str = "mean", version: int | None = None) -> "Pooler":
         """A function from one client's pages to its vector, by the recipe of a stored `pooling`.

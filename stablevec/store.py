@@ -1,7 +1,7 @@
 """A store: the folder that holds spaces."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Store:
-    """The store at `path`, a folder or s3://bucket/prefix. Training creates it.
+    """The store at `path`, a folder or an s3://, gs:// or az:// prefix. Training creates it.
 
     By default it is `$STABLEVEC_STORE`, else ./store.
     """
@@ -120,22 +120,27 @@ class Store:
         self,
         clients: "Ids" = (),
         *,
+        pages: str | Iterable[str] = (),
         file: File | None = None,
         repo: File | None = None,
         dry_run: bool = False,
     ) -> Erasure:
-        """Erase `clients` (an id, a list or a table) and those in `file` from every snapshot.
+        """Erase `clients` (an id, a list or a table) and `pages` from the store, and keep them out.
 
-        They also leave the online stores of `repo` and of the Feast repo around the store.
-        `dry_run` only tells what would be erased.
+        `file` has more ids. They also leave the online stores of `repo` and of the Feast repo
+        around the store. `dry_run` only tells what would be erased. If a damaged file may hold
+        them, all others are erased from, and then a StoreError names it.
         """
-        from stablevec.runs.erase import plan_forget
+        from stablevec.runs.forget import check_whole, page_names, plan_forget
         from stablevec.tables.ids import read_ids
 
-        ids, root = read_ids(clients, file), self._commits.existing().layout.root
-        with erasing_online(root, repo, dry_run, clients=ids) as views:
-            erasure = self._erase(partial(plan_forget, ids=ids), dry_run)
-        return erasure.model_copy(update={"views": views})
+        ids, names = read_ids(clients, file), page_names(pages)
+        if not len(ids) and not len(names):
+            raise InputError("Name the clients or pages to forget, or give `file`.")
+        root = self._commits.existing().layout.root
+        with erasing_online(root, repo, dry_run, clients=ids, pages=names) as views:
+            erasure = self._erase("", partial(plan_forget, clients=ids, pages=names), dry_run)
+        return check_whole(erasure.model_copy(update={"views": views}))
 
     def prune(
         self,
@@ -143,24 +148,37 @@ class Store:
         *,
         before: When | None = None,
         keep: int | None = None,
+        damaged: bool = False,
         orphan_age: str = "1d",
         dry_run: bool = False,
     ) -> Erasure:
         """Remove the snapshots that are served only `before` a time, but `keep` the newest.
 
-        With neither, it removes only the files that killed runs left over `orphan_age` ago. It
-        takes one `space`, or by default all. `dry_run` only tells what would be removed.
+        With `damaged`, it also removes each damaged snapshot, however new. It always removes the
+        files that killed runs left over `orphan_age` ago. It takes one `space`, or by default all.
+        `dry_run` only tells what would be removed.
         """
-        from stablevec.runs.erase import plan_prune
+        from stablevec.runs.prune import plan_prune
 
         if keep is not None and keep < 1:
             raise InputError("`keep` must be 1 or more: the newest snapshot always stays.")
         name, age = space and self.space(space).name, clock.span(clock.canonical(orphan_age))
         moment = None if before is None else clock.instant(before)
-        self._commits.existing()
-        return self._erase(
-            partial(plan_prune, space=name, before=moment, keep=keep, age=age), dry_run
-        )
+        plan = partial(plan_prune, space=name, before=moment, keep=keep, age=age, damaged=damaged)
+        return self._erase("", plan, dry_run)
+
+    def drop(self, space: str, *, repo: File | None = None, dry_run: bool = False) -> Erasure:
+        """Delete `space` with all its pages and snapshots. Its name is then free again.
+
+        Its views are emptied in the online stores of `repo` and of the Feast repo around the store.
+        `dry_run` only tells what would be deleted.
+        """
+        from stablevec.runs.prune import plan_drop
+
+        root = self._commits.existing().layout.root
+        with erasing_online(root, repo, dry_run, space=space) as views:
+            erasure = self._erase(space, plan_drop, dry_run)
+        return erasure.model_copy(update={"views": views})
 
     def migrate(self) -> list[str]:
         """Bring the store to this release's format, as any write would. Returns the steps taken."""
@@ -168,7 +186,10 @@ class Store:
         self._commits.publish()
         return steps
 
-    def _erase(self, plan: Callable[[History], Draft[Erasure]], dry_run: bool) -> Erasure:
+    def _erase(
+        self, space: str, plan: Callable[[History], Draft[Erasure]], dry_run: bool
+    ) -> Erasure:
+        commits = self._commits.existing()
         if dry_run:
-            return plan(self._commits.history("")).run.model_copy(update={"dry_run": True})
-        return self._commits.commit("", plan)
+            return plan(commits.history(space)).run.model_copy(update={"dry_run": True})
+        return commits.commit(space, plan)

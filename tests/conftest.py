@@ -1,4 +1,3 @@
-import http.client
 import os
 import shutil
 import signal
@@ -7,10 +6,11 @@ import subprocess
 import sys
 import tempfile
 import time
-import uuid
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import clouds
 import pytest
 from hypothesis import HealthCheck, settings
 from logs import SMALL, app_log, day
@@ -126,6 +126,17 @@ def redis_port(start_redis):
     return start_redis()
 
 
+@contextmanager
+def serving(command, port, **options):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, **quiet, **options) as server:
+        try:
+            wait_until(lambda: listens(port))
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            server.kill()
+
+
 @pytest.fixture(scope="session")
 def postgres_port():
     """A real server on loopback, which trusts the user `feast`. Its time zone is not UTC."""
@@ -158,34 +169,48 @@ def postgres_port():
 
 @pytest.fixture(scope="session")
 def aws_server():
-    """moto's S3 and DynamoDB."""
+    """moto's S3 and DynamoDB. It answers for GCS too."""
     port = free_port()
-    command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        wait_until(lambda: listens(port))
-        yield f"http://127.0.0.1:{port}"
-        server.kill()
+    with serving([sys.executable, clouds.__file__, str(port)], port) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    port = free_port()
+    command = [
+        installed("azurite-blob"),
+        "--blobHost",
+        "127.0.0.1",
+        "--blobPort",
+        str(port),
+        "--silent",
+    ]
+    command += ["--disableTelemetry", "--inMemoryPersistence", "--skipApiVersionCheck"]
+    settings = os.environ | {"AZURITE_ACCOUNTS": f"{clouds.ACCOUNT}:{clouds.AZURE_KEY}"}
+    with serving(command, port, env=settings, cwd=tmp_path_factory.mktemp("azurite")) as url:
+        yield url
 
 
 @pytest.fixture
 def aws(aws_server, monkeypatch):
-    """The address of the server on loopback. Nothing is left to look up elsewhere."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    settings = {"ENDPOINT_URL": aws_server, "REGION": "us-east-1", "EC2_METADATA_DISABLED": "true"}
-    for name, value in (
-        settings | {"ACCESS_KEY_ID": "DUMMYID", "SECRET_ACCESS_KEY": "dummysecret"}
-    ).items():
-        monkeypatch.setenv(f"AWS_{name}", value)
-    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    """The address of the server on loopback."""
+    clouds.point_at("s3", aws_server, monkeypatch)
     return aws_server
 
 
 @pytest.fixture
-def bucket(aws):
-    """The address of a new bucket."""
-    name, server = uuid.uuid4().hex, http.client.HTTPConnection(aws.removeprefix("http://"))
-    server.request("PUT", f"/{name}")
-    assert server.getresponse().status == 200
-    server.close()
-    return f"s3://{name}"
+def new_bucket(request, monkeypatch):
+    """Make a bucket on loopback for a scheme, and return its address."""
+
+    def make(scheme):
+        server = request.getfixturevalue("azurite" if scheme == "az" else "aws_server")
+        clouds.point_at(scheme, server, monkeypatch)
+        return clouds.make_bucket(scheme, server)
+
+    return make
+
+
+@pytest.fixture
+def bucket(new_bucket):
+    return new_bucket("s3")

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from stablevec.clock import Interval
@@ -117,11 +118,30 @@ def holders(folder, client):
     """The Parquet files under `folder`, finished or not, that name the client."""
 
     def names(path):
-        with suppress(pa.ArrowInvalid):
+        with suppress(pa.ArrowInvalid, OSError):
             return pq.ParquetFile(path).read(["client_id"]).to_pydict().get("client_id", [])
         return [client] * (client.encode() in path.read_bytes() and "clients" in path.name)
 
     return [path for path in folder.rglob("*.parquet*") if client in names(path)]
+
+
+def naming(folder, text):
+    """The files under `folder` that hold `text`: in their bytes, their rows or their metadata."""
+
+    def decoded(path):
+        rows = pq.ParquetFile(path).read()
+        return f"{rows.to_pydict()} {rows.schema.metadata}"
+
+    return [
+        path
+        for path, content in contents(folder).items()
+        if text.encode() in content or (path.suffix == ".parquet" and text in decoded(path))
+    ]
+
+
+def renamed(events, column, old, new):
+    values = pc.if_else(pc.equal(events[column], old), new, events[column])
+    return events.set_column(events.column_names.index(column), column, values)
 
 
 TOPICS = [

@@ -218,6 +218,6 @@ def test_a_store_of_format_2_opens_whole_and_grows(tmp_path, events):
     digest = hashlib.sha256(b"".join(bits for rows in stored for bits in rows.values()))
     assert digest.hexdigest()[:16] == "d537676ddf7d127c"
     assert store.sql("select count(withdrawn_at) from snapshots")[0][0].as_py() == 1
-    assert space.refresh(events, until=day(90)).version == 4
+    assert space.refresh(events, until=day(90), readmit=True).version == 4
     assert space.pool(events, as_of=day(90)).clients == 39
     assert len(store.space("words").pages()) == 24 and store.audit().ok

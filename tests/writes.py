@@ -29,9 +29,16 @@ WRITES = {
     "pool": lambda path, log: Space(path, "app").pool(log, as_of=day(40)).repeated,
     "revert": lambda path, _: Space(path, "app").revert(2).repeated,
     "forget": lambda path, _: not Store(path).forget("c7").rewrites,
+    "forget in lineage": lambda path, _: not Store(path).forget("user-4711").rewrites,
+    "revert a snapshot": lambda path, _: Space(path, "app").revert(snapshot=day(70)).repeated,
+    "drop": lambda path, _: Store(path).drop("app").repeated,
     "prune": lambda path, _: not Store(path).prune(keep=1).rewrites,
     "migrate": lambda path, _: not Store(path).migrate(),
 }
+
+
+# Each changes several files, which plain DuckDB may see one by one.
+UPKEEP = ("revert", "forget", "forget in lineage", "revert a snapshot", "drop", "prune")
 
 
 def prepare(write, path, events):
@@ -43,7 +50,9 @@ def prepare(write, path, events):
         CommitLog(path).migrate()
     elif write != "import":
         WRITES["train"](path, events)
-    if write in ("revert", "forget", "prune"):
+    if write == "forget in lineage":
+        Space(path, "app").pool(events, as_of=day(40), where="client_id <> 'user-4711'")
+    elif write in UPKEEP:
         WRITES["refresh"](path, events)
         for date in (40, 70):
             Space(path, "app").pool(events, as_of=day(date))

@@ -24,7 +24,7 @@ for command in (
     *(writing.train, writing.import_vectors, writing.refresh, writing.pool),
     *(reading.sql, reading.audit, reading.log, reading.similar, reading.explain),
     *(reading.export, reading.report, reading.plot, scoring.drift),
-    *(upkeep.revert, upkeep.forget, upkeep.prune, upkeep.migrate),
+    *(upkeep.revert, upkeep.forget, upkeep.prune, upkeep.drop, upkeep.migrate),
 ):
     app.command(command.__name__.partition("_")[0])(command)
 app.add_typer(scoring.evaluate, name="evaluate")

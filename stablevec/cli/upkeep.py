@@ -1,4 +1,4 @@
-"""The commands that undo, erase and upgrade: revert, forget, prune and migrate."""
+"""The commands that undo, erase and upgrade: revert, forget, prune, drop and migrate."""
 
 import sys
 from collections.abc import Callable
@@ -16,39 +16,60 @@ if TYPE_CHECKING:
     from stablevec.results import Erasure
 
 Yes = Annotated[bool, typer.Option("--yes", help="Do not ask before deleting.")]
+Repo = Annotated[
+    Path | None,
+    typer.Option(metavar="DIR", help="A Feast repo to erase from, beside the store's own."),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only show what would be deleted.")]
 
 
 def revert(
     space: SpaceName,
-    version: Annotated[int, typer.Argument(metavar="VERSION", help="The version to withdraw.")],
+    version: Annotated[
+        int | None, typer.Argument(metavar="[VERSION]", help="The version to withdraw.")
+    ] = None,
+    snapshot: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Withdraw the snapshot as of this time.")
+    ] = None,
+    pooling: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The snapshot's pooling; by default all.")
+    ] = None,
     store: StorePath = "store",
     form: Output = Format.table,
 ) -> None:
-    """Withdraw a bad refresh's pages, from now on."""
-    output.print_runs(stablevec.Store(store).space(space).revert(version), form)
+    """Withdraw a bad refresh's pages from now on, or a bad snapshot."""
+    from stablevec.results import Erasure, PageRun
+
+    job: Callable[..., PageRun | Erasure] = stablevec.Store(store).space(space).revert
+    done = job(version, snapshot=snapshot, pooling=pooling)
+    if not isinstance(done, Erasure):
+        output.print_runs(done, form)
+    elif form is Format.table:
+        print(done)
+    else:
+        output.print_table(done.files, form)
 
 
 def forget(
     clients: Annotated[
         list[str] | None, typer.Argument(metavar="CLIENTS", help="Their ids.")
     ] = None,
+    page: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="A page to erase. May be repeated.")
+    ] = None,
     file: Annotated[
         Path | None,
         typer.Option("--file", metavar="FILE", help="More ids: one a line, or a client_id column."),
     ] = None,
-    repo: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="A Feast repo to erase from, beside the store's own."),
-    ] = None,
+    repo: Repo = None,
     yes: Yes = False,
     dry_run: DryRun = False,
     store: StorePath = "store",
     form: Output = Format.table,
 ) -> None:
-    """Erase clients from every snapshot, and keep them out of later ones."""
-    job = partial(stablevec.Store(store).forget, clients or (), file=file, repo=repo)
-    _erase(job, yes, dry_run, form)
+    """Erase clients or pages from the whole store, and keep them out."""
+    job = partial(stablevec.Store(store).forget, clients or (), pages=page or (), file=file)
+    _erase(partial(job, repo=repo), yes, dry_run, form)
 
 
 def prune(
@@ -59,6 +80,7 @@ def prune(
     keep: Annotated[
         int | None, typer.Option(help="Keep so many of each pooling's newest snapshots.")
     ] = None,
+    damaged: Annotated[bool, typer.Option("--damaged", help="Remove damaged ones too.")] = False,
     orphan_age: Annotated[str, typer.Option(help="Age from which stray files go.")] = "1d",
     yes: Yes = False,
     dry_run: DryRun = False,
@@ -67,7 +89,19 @@ def prune(
 ) -> None:
     """Remove old snapshots, and the files that killed runs left."""
     job = partial(stablevec.Store(store).prune, space, before=before, keep=keep)
-    _erase(partial(job, orphan_age=orphan_age), yes, dry_run, form)
+    _erase(partial(job, damaged=damaged, orphan_age=orphan_age), yes, dry_run, form)
+
+
+def drop(
+    space: SpaceName,
+    repo: Repo = None,
+    yes: Yes = False,
+    dry_run: DryRun = False,
+    store: StorePath = "store",
+    form: Output = Format.table,
+) -> None:
+    """Delete a space with all its pages and snapshots."""
+    _erase(partial(stablevec.Store(store).drop, space, repo=repo), yes, dry_run, form)
 
 
 def migrate(store: StorePath = "store") -> None:

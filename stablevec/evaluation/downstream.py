@@ -126,11 +126,11 @@ class Downstream:
 
         def stored(name: str, moment: datetime, version_at: datetime) -> Setting:
             vectors = history.vectors(history.effective(version_at))
-            return Setting(name, moment, *vectors, trained.scores.added)
+            return Setting(name, moment, *vectors, self.history.first_pages)
 
         if not self.frozen_at:
             return [stored(history.space, self.as_of, self.as_of)]
-        model = Evidence.of_events(latest).model(trained.admission, trained.training)
+        model = Evidence.of_events(latest).model(self.history, trained.admission, trained.training)
         pages = model.census.pages[: model.census.size]
         return [
             stored("then", self.frozen_at, self.frozen_at),

@@ -79,7 +79,7 @@ def find_drift(history: History, source: Source, options: WindowOptions) -> Drif
     if found.tested or found.verdict == "train a new space":
         return found
     # Imported pages have no company on record, but the gate can tell if the space fits the log.
-    fresh = Evidence.of_events(events).model(last.admission, last.training)
+    fresh = Evidence.of_events(events).model(history, last.admission, last.training)
     task = mirror_task(fresh, frozen, np.empty(0, np.int64), Placing())
     if len(task.anchors) < MIN_ANCHORS:
         raise InputError(f"These are too few events to judge drift by ({events.window}).")

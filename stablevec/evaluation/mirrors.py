@@ -30,7 +30,7 @@ def compare_mirrors(
     `neighbours` the share of their 10 nearest pages that they keep."""
     refresh, mirrors = Refresh(history, None, {**options}), mirrors or [*MIRRORS]
     (evidence,) = refresh.read(source, Machine())
-    model = evidence.model(refresh.admission, history.trained.training)
+    model = evidence.model(history, refresh.admission, history.trained.training)
     frozen, placing = frozen_space(history), refresh.placing
     placings = [placing.updated({"mirror": mirror}) for mirror in mirrors]
     task, space = mirror_task(model, frozen, np.empty(0, np.int64), placing), frozen.embeddings

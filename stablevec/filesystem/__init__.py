@@ -1,4 +1,4 @@
-"""Files on a local disk or on S3, behind the few operations that stablevec needs."""
+"""Files on a disk or in a bucket, behind the few operations that stablevec needs."""
 
 import os
 from pathlib import Path
@@ -9,6 +9,8 @@ from stablevec.filesystem.location import Location, Status
 
 __all__ = ["Location", "Status", "locate"]
 
+SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az"}  # by spelling
+
 
 def locate(path: str | os.PathLike[str] | Location) -> Location:
     if isinstance(path, Location):
@@ -16,8 +18,10 @@ def locate(path: str | os.PathLike[str] | Location) -> Location:
     scheme, separator, rest = os.fspath(path).partition("://")
     if not (separator and scheme.isalnum()):
         return DiskLocation(str(Path(path).expanduser().absolute()))
-    if scheme.lower() not in ("s3", "s3a"):
-        raise InputError(f"{scheme}:// is not supported. Give a path, or s3://bucket/prefix.")
-    with needs_extra("s3", "s3://"):
+    if scheme.lower() not in SCHEMES:
+        raise InputError(
+            f"{scheme}:// is not supported. Give a path, or s3://, gs:// or az://bucket/prefix."
+        )
+    with needs_extra("cloud", f"{scheme}://"):
         from stablevec.filesystem.buckets import BucketLocation
-    return BucketLocation.of(rest)
+    return BucketLocation.of(SCHEMES[scheme.lower()], rest)

@@ -1,4 +1,4 @@
-"""S3 and its likes, through obstore: an object appears whole, and a put can be conditional."""
+"""S3, GCS and Azure through obstore: an object appears whole, and a put can be conditional."""
 
 import io
 import os
@@ -6,7 +6,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import cache
 from itertools import accumulate
 from typing import TYPE_CHECKING, Self
@@ -17,61 +17,71 @@ import pyarrow as pa
 from fsspec.utils import glob_translate
 from obstore.exceptions import AlreadyExistsError, BaseError, InvalidPathError, PreconditionError
 from obstore.fsspec import FsspecStore
-from obstore.store import S3Store
+from obstore.store import from_url
 
 from stablevec.errors import InputError, UnknownOutcomeError
 from stablevec.filesystem.location import Location, Status
 
 if TYPE_CHECKING:
     from obstore import Bytes, ObjectMeta, PutMode
-    from obstore.store import ClientConfig, RetryConfig
+    from obstore.store import ClientConfig, ObjectStore, RetryConfig
 
 LARGEST_COPY = 5 * 10**9  # bytes that S3 copies in one request
 RETRIES: "RetryConfig" = {"max_retries": 5, "retry_timeout": timedelta(minutes=3)}
-
-
-def client_options() -> "ClientConfig":
-    endpoint = os.environ.get("AWS_ENDPOINT_URL") or os.environ.get("AWS_ENDPOINT") or ""
-    return {"allow_http": endpoint.startswith("http://"), "timeout": timedelta(minutes=30)}
+# Plain HTTP is used only if users name such an endpoint.
+CLIENT: "ClientConfig" = {"allow_http": True, "timeout": timedelta(minutes=30)}
+# How the names start of the environment variables that obstore reads for each scheme.
+VARIABLES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
+NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 
 
 @cache
-def _bucket(name: str, settings: frozenset[tuple[str, str]]) -> S3Store:
-    """obstore reads the AWS_* `settings` itself. They are passed to renew the cached client."""
-    return S3Store(name, client_options=client_options(), retry_config=RETRIES)
+def _bucket(url: str, settings: frozenset[tuple[str, str]]) -> "ObjectStore":
+    """obstore reads the `settings` from the environment. They are passed to renew the client."""
+    return from_url(url, client_options=CLIENT, retry_config=RETRIES)
 
 
 class BucketLocation(Location):
     readers = 16
 
     @classmethod
-    def of(cls, address: str) -> Self:
-        if not re.match(r"[\w.-]+(/|$)", address):  # it is not repeated, as it may hold a secret
-            raise InputError("Write s3://bucket/prefix, and give credentials in AWS_* variables.")
-        return cls("s3://" + "/".join(filter(None, address.split("/"))))
+    def of(cls, scheme: str, address: str) -> Self:
+        if not re.match(r"[\w.-]+(/|$)", address) or re.search(r"[?&]sig=", address):
+            raise InputError(  # the address is not repeated, as it may hold a secret
+                f"Write {scheme}://bucket/prefix, and give credentials in "
+                f"{VARIABLES[scheme]}* variables."
+            )
+        return cls(f"{scheme}://" + "/".join(filter(None, address.split("/"))))
+
+    @property
+    def scheme(self) -> str:
+        return self.path.partition("://")[0]
+
+    @property
+    def bucket(self) -> Self:
+        return type(self)("/".join(self.path.split("/")[:3]))
 
     @property
     def key(self) -> str:
-        return self.path.removeprefix("s3://").partition("/")[2]
+        return self.path.removeprefix(self.bucket.path).removeprefix("/")
 
     def file_system(self) -> FsspecStore:
-        return _Files("s3", client_options=client_options(), retry_config=RETRIES)
+        return _Files(self.scheme, client_options=CLIENT, retry_config=RETRIES)  # type: ignore[call-overload]
 
     def status(self) -> Status | None:
-        with suppress(FileNotFoundError), self.request() as bucket:
-            return _status(bucket.head(self.key)) if self.key else None
+        with suppress(FileNotFoundError), self.request() as client:
+            return _status(client.head(self.key)) if self.key else None
         return None
 
     def walk(self) -> dict[Self, Status]:
-        root = type(self)(self.path.removesuffix(self.key))
-        with self.request() as bucket:
-            found = bucket.list(self.key or None).collect()
+        with self.request() as client:
+            found = client.list(self.key or None).collect()
         # Consoles and Hadoop mark a folder with an empty object.
-        return {root / each["path"]: _status(each) for each in found if each["size"]}
+        return {self.bucket / each["path"]: _status(each) for each in found if each["size"]}
 
     def names(self) -> set[str]:
-        with self.request() as bucket:
-            found = bucket.list_with_delimiter(self.key or None)
+        with self.request() as client:
+            found = client.list_with_delimiter(self.key or None)
         paths = [*found["common_prefixes"], *(each["path"] for each in found["objects"])]
         return {path.rpartition("/")[2] for path in paths if path != self.key}
 
@@ -90,12 +100,12 @@ class BucketLocation(Location):
         return pa.PythonFile(_Reader(self), "r")
 
     def read(self) -> bytes:
-        with self.request() as bucket:
-            return bytes(bucket.get(self.key).bytes())
+        with self.request() as client:
+            return bytes(client.get(self.key).bytes())
 
     def view(self, start: int, length: int) -> np.ndarray:
-        with self.request() as bucket:
-            content = bucket.get_range(self.key, start=start, length=length) if length else b""
+        with self.request() as client:
+            content = client.get_range(self.key, start=start, length=length) if length else b""
         return np.frombuffer(memoryview(content), np.uint8)
 
     @contextmanager
@@ -103,16 +113,16 @@ class BucketLocation(Location):
         with tempfile.TemporaryFile() as file:
             yield file
             file.seek(0)
-            with self.request() as bucket:
-                bucket.put(self.key, file, chunk_size=1 << 24, max_concurrency=4)
+            with self.request() as client:
+                client.put(self.key, file, chunk_size=1 << 24, max_concurrency=4)
 
     def put(self, content: bytes, scratch: Self, replace: bool = False) -> bool:
         """A put whose answer is lost may have happened, so any failure is followed by a read."""
         failure: OSError
         try:
-            with self.request() as bucket:
+            with self.request() as client:
                 mode: PutMode = "overwrite" if replace else "create"
-                bucket.put(self.key, content, mode=mode, use_multipart=False)
+                client.put(self.key, content, mode=mode, use_multipart=False)
             return True
         except PermissionError:
             raise
@@ -130,35 +140,36 @@ class BucketLocation(Location):
         if not replace and target.status():
             return
         status = self.status()
-        with self.request() as bucket:
+        with self.request() as client:
             if status and status.size > LARGEST_COPY:
-                bucket.put(target.key, iter(bucket.get(self.key)), chunk_size=1 << 26)
+                client.put(target.key, iter(client.get(self.key)), chunk_size=1 << 26)
             else:
-                bucket.copy(self.key, target.key)
+                client.copy(self.key, target.key)
 
     def remove(self) -> None:
-        with suppress(FileNotFoundError), self.request() as bucket:
-            bucket.delete(self.key)
+        with suppress(FileNotFoundError), self.request() as client:
+            client.delete(self.key)
 
     @contextmanager
-    def request(self) -> Iterator[S3Store]:
+    def request(self) -> Iterator["ObjectStore"]:
         """The bucket's client. What it raises inside the block becomes a plain OSError."""
-        settings = frozenset(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        start = VARIABLES[self.scheme]
+        settings = frozenset(item for item in os.environ.items() if item[0].startswith(start))
         try:
-            yield _bucket(self.path.split("/")[2], settings)
+            yield _bucket(self.bucket.path, settings)
         except (BaseError, OSError, ValueError) as error:
             raise failure_at(self, error) from None
 
 
-def failure_at(location: Location, error: Exception) -> OSError:
+def failure_at(location: BucketLocation, error: Exception) -> OSError:
     """Only the error's code is passed on: a server's full answer repeats the access key."""
-    text = str(error)
+    text, advice = str(error), f"Check the {VARIABLES[location.scheme]}* variables"
     code = re.search(r"<Code>(\w+)<|status code: (\d+ [\w ]+)", text[max(text.find("<Code>"), 0) :])
-    cause = (code[1] or code[2]) if code else "no answer. Check the AWS_* variables"
+    cause = (code[1] or code[2]) if code else f"no answer. {advice}"
     kind: type[OSError] = OSError
     if isinstance(error, AlreadyExistsError | PreconditionError):
         kind = FileExistsError
-    elif isinstance(error, FileNotFoundError) and cause != "NoSuchBucket":
+    elif isinstance(error, FileNotFoundError) and cause not in NO_BUCKET:
         kind, cause = FileNotFoundError, "there is no such object"
     elif isinstance(error, InvalidPathError | ValueError):
         cause = "a key here has an empty part, . or .."
@@ -172,26 +183,17 @@ def _status(listed: "ObjectMeta") -> Status:
 
 
 class _Files(FsspecStore):
-    """obstore's file system for DuckDB. It would cut a URL at `#` or `?`, so it gets bare paths."""
+    """obstore's file system. To match a glob, fsspec needs the schemes on the class."""
 
-    protocol, cachable = "s3", False
-
-    def glob(self, path: str) -> list[str]:
-        return sorted(map(str, BucketLocation(path).matches()))
-
-    def size(self, path: str) -> int:
-        return self.info(path.partition("://")[2])["size"]
-
-    def modified(self, path: str) -> datetime:
-        return super().modified(path.partition("://")[2])
+    protocol, cachable = tuple(VARIABLES), False  # type: ignore[assignment]
 
 
 class _Reader(io.IOBase):
     """obstore's reader as a Python file, whose errors show no credentials."""
 
     def __init__(self, location: BucketLocation) -> None:
-        with location.request() as bucket:
-            self._location, self._file = location, obstore.open_reader(bucket, location.key)
+        with location.request() as client:
+            self._location, self._file = location, obstore.open_reader(client, location.key)
 
     def readable(self) -> bool:
         return True

@@ -13,15 +13,17 @@ import pyarrow.parquet as pq
 from stablevec import clock
 from stablevec.errors import StoreError
 from stablevec.filesystem import Location
-from stablevec.options import Pooling
+from stablevec.options import SENSITIVE_NAME, Pooling
 from stablevec.progress import progress
-from stablevec.results import PageRun, Snapshot
-from stablevec.storage import forgotten, parquet
+from stablevec.results import PageRun, Run, Snapshot
+from stablevec.storage import traces
+from stablevec.storage.checked import verify
 from stablevec.storage.commits import CommitLog
-from stablevec.storage.erasures import apply_erasures, erased_files
+from stablevec.storage.erasures import apply_erasures, erased_files, unpublished_files
 from stablevec.storage.history import History, space_names
-from stablevec.storage.layout import EMPTY, Layout, table_of
+from stablevec.storage.layout import EMPTY, MANIFEST, Layout, table_of
 from stablevec.storage.manifest import Commit, read_manifest
+from stablevec.storage.redaction import Redactor
 from stablevec.storage.schemas import ROW_GROUP
 
 CHECKS = (
@@ -70,10 +72,11 @@ def audit(log: CommitLog) -> Audit:
         return result  # without every manifest, the other checks would only mislead
     result.problems.extend(_check_chain(layout, commits))
     commits = apply_erasures(commits)
-    lingering = erased_files(layout, commits) & listed
+    lingering = (erased_files(layout, commits) | unpublished_files(layout, commits)) & listed
+    erasing = bool(lingering) or any(c.amendment and not c.is_amended for c in commits)
     with progress("Auditing", 2 * len(commits)) as advance:
         for commit in commits:
-            _check_files(layout, commit, bool(lingering), result)
+            _check_files(layout, commit, erasing, result)
             advance(1)
         _check_strays(layout, commits, listed, lingering, result)
         for space in space_names(commits):
@@ -81,16 +84,20 @@ def audit(log: CommitLog) -> Audit:
             for check in (_check_versions, _check_names, _check_snapshots):
                 result.problems.extend(dict.fromkeys(check(history)))
             advance(len(history.entries(PageRun)) + len(history.entries(Snapshot)))
-        result.problems.extend(_check_forgotten(History(layout, commits, "")))
+        _check_forgotten(History(layout, commits, ""), result)
     failed = {problem.check for problem in result.problems}
     result.passed.extend(check for check in CHECKS if check not in failed)
     return result
 
 
 def _check_chain(layout: Layout, commits: list[Commit]) -> Iterator[Finding]:
+    """An amended manifest keeps its place in the chain only if an erasure vouches for it."""
+    files = (each for commit in commits for each in commit.files.items())
+    amendments = {file.sha256 for key, file in files if table_of(key) == MANIFEST}
     for parent, child in pairwise(commits):
         path = layout.manifest(child.number)
-        if child.parent != parent.checksum or child.number != parent.number + 1:
+        checksum = parent.original if parent.sha256 in amendments else parent.checksum
+        if child.parent != checksum or child.number != parent.number + 1:
             yield Finding("checksums", f"{path} does not follow the manifest before it.")
         if child.committed_at <= parent.committed_at:
             yield Finding("time order", f"{path} was committed before the manifest before it.")
@@ -98,17 +105,22 @@ def _check_chain(layout: Layout, commits: list[Commit]) -> Iterator[Finding]:
 
 def _check_files(layout: Layout, commit: Commit, erasing: bool, result: Audit) -> None:
     """While an erasure is unfinished, a published file may still be the one that it replaces."""
-    for key, file in commit.files.items():
+    for path, file in layout.files(commit).items():
         try:
-            parquet.verify(layout.file(commit, key), file)
+            verify(path, file)
         except StoreError as error:
             result.problems.append(Finding("checksums", str(error)))
+    if commit.amendment and not commit.is_amended:
+        detail = f"{layout.manifest(commit.number)} is amended by the next write."
+        result.notes.append(Finding("checksums", detail))
     links = layout.links(commit)
-    published, moved = links[-1][1].status(), any(file.moved for file in commit.files.values())
+    published = links[-1][1].status()
+    moved = any(file.moved for file in layout.files(commit).values())
     for source, copy in links:
         ours, theirs = source.status(), copy.status()
         if not theirs:
-            findings = result.problems if published else result.notes
+            reverted = isinstance(commit.change, Snapshot) and commit.change.reverted
+            findings = result.problems if published and not reverted else result.notes
             findings.append(Finding("files", f"{copy} is missing. The next write restores it."))
         elif ours and ours != theirs and source.sha256() != copy.sha256():
             findings = result.notes if erasing and moved else result.problems
@@ -123,7 +135,7 @@ def _check_strays(
     result: Audit,
 ) -> None:
     expected = {path for commit in commits for link in layout.links(commit) for path in link}
-    expected |= {layout.file(commit, key) for commit in commits for key in commit.files}
+    expected |= {path for commit in commits for path in layout.files(commit)}
     for path in sorted(listed - expected, key=str):
         if path in lingering:
             result.notes.append(
@@ -138,8 +150,9 @@ def _check_strays(
 
 def _load(path: Location, *columns: str) -> Iterator[pa.Table]:
     """A file's row groups, even if its checksum is off. An unreadable one fails that check."""
-    with suppress(OSError, ValueError, pa.ArrowException):
-        for rows in parquet.read_groups(path, columns):
+    with suppress(OSError, ValueError, pa.ArrowException), path.open() as source:
+        file = pq.ParquetFile(source)
+        for rows in (file.read_row_group(group, columns) for group in range(file.num_row_groups)):
             rows.validate(full=True)
             if rows.num_columns == len(columns):
                 yield rows
@@ -176,11 +189,16 @@ def _check_versions(history: History) -> Iterator[Finding]:
 
 def _check_names(history: History) -> Iterator[Finding]:
     for (run, commit), table in product(history.entries(PageRun), ("placements", "pending")):
-        path, least = history.layout.data(commit.id, table), run.admission.min_clients
-        for rows in _load(path, "clients"):
+        if table not in commit.files:
+            continue
+        path, least = history.layout.file(commit, table), run.admission.min_clients
+        more = max(run.admission.min_clients_sensitive, least) if commit.format >= 3 else least
+        for rows in _load(path, "page", "clients"):
+            needed = pc.if_else(pc.match_substring_regex(rows["page"], SENSITIVE_NAME), more, least)
             # A page with no clients came with outside vectors, not from the log.
-            if any(0 < clients < least for clients in rows["clients"].drop_null().to_pylist()):
-                yield Finding("min clients", f"{path} names a page with under {least} clients.")
+            too_few = pc.and_(pc.greater(rows["clients"], 0), pc.less(rows["clients"], needed))
+            for limit in needed.filter(too_few).unique().to_pylist():
+                yield Finding("min clients", f"{path} names a page with under {limit} clients.")
 
 
 def _check_snapshots(history: History) -> Iterator[Finding]:
@@ -197,14 +215,24 @@ def _check_snapshots(history: History) -> Iterator[Finding]:
             yield from _check_rows(name, rows, "as_of", run, history.dim(run.pooling))
 
 
-def _check_forgotten(store: History) -> Iterator[Finding]:
-    with suppress(StoreError):  # the checksums name it
-        listed = forgotten.read(store)
-        files = [(c, key) for c in store.commits for key in c.files if table_of(key) == "clients"]
-        for path in (store.layout.file(*each) for each in files if len(listed.hashes)):
-            groups = _load(path, "client_id")
-            if any(listed.holds(rows["client_id"].combine_chunks()).any() for rows in groups):
-                yield Finding("forgotten", f"{path} holds a client who was forgotten.")
+def _check_forgotten(store: History, result: Audit) -> None:
+    try:
+        redactor = Redactor.of(store)
+    except StoreError:  # the checksums name it
+        return
+    for commit in store.commits if redactor else ():
+        if not isinstance(run := commit.change, Run):
+            continue
+        if redactor.reading(run.reading) != run.reading:
+            path = store.layout.manifest(commit.number)
+            unfinished = commit.amendment and not commit.is_amended
+            findings = result.notes if unfinished else result.problems
+            findings.append(Finding("forgotten", f"{path} names a forgotten client or page."))
+        for path, file in ((store.layout.file(commit, k), f) for k, f in commit.files.items()):
+            with suppress(StoreError):
+                if traces.find(path, file, redactor, run.reading):
+                    detail = f"{path} names a forgotten client or page."
+                    result.problems.append(Finding("forgotten", detail))
 
 
 def _check_rows(

@@ -43,7 +43,7 @@ def render_report(history: History) -> str:
     pages = history.read("pages", history.versions, ["page", "embedding"])
     vectors = from_lists(pages["embedding"], history.dim())
     placements = history.read("placements", history.versions)
-    new = placements.slice(history.trained.scores.added)
+    new = placements.slice(history.first_pages)
     runs = [run for run, _ in history.entries(PageRun)]
     sections = [
         _section("Map of the space", partial(_map, placements=placements, vectors=vectors)),

@@ -36,24 +36,30 @@ CREATE OR REPLACE VIEW commits AS
 SELECT * FROM manifests()
 WHERE committed_at <= coalesce(CAST(getvariable('known_at') AS TIMESTAMPTZ), 'infinity');
 
+-- The commits of the spaces that exist. `drop` ends a space's, whatever known_at says.
+CREATE OR REPLACE MACRO runs() AS TABLE
+SELECT * FROM commits c
+WHERE NOT EXISTS (FROM manifests() e WHERE e.kind = 'drop' AND e.space = c.space AND e.number >= c.number);
+
 -- A commit's manifest is published after its tables, so no view shows part of a commit.
 CREATE OR REPLACE MACRO stored_rows(folder) AS TABLE
 SELECT * EXCLUDE (written_at)
 FROM read_parquet(stored_files(folder, 'parquet'), hive_partitioning = false)
-WHERE commit_id IN (SELECT commit_id FROM commits);
+WHERE commit_id IN (SELECT commit_id FROM runs());
 
 -- Each version that was withdrawn, and by which.
 CREATE OR REPLACE MACRO reverts() AS TABLE
 SELECT space, CAST(change ->> 'withdraws' AS BIGINT) AS withdrawn, version AS revert, until AS ended
-FROM commits WHERE kind = 'revert';
+FROM runs() WHERE kind = 'revert';
 
 -- What is left of each snapshot that `forget` or `prune` wrote again, whatever known_at says.
 CREATE OR REPLACE MACRO erased() AS TABLE
 SELECT rewrite.commit AS commit_id, min(rewrite.clients) AS clients, bool_or(kind = 'prune') AS pruned
 FROM (
-    SELECT kind, unnest(from_json(change -> 'rewrites', '[{"commit": "TEXT", "clients": "INT8"}]')) AS rewrite
+    SELECT kind, unnest(from_json(change -> 'rewrites', '[{"commit": "TEXT", "key": "TEXT", "clients": "INT8"}]')) AS rewrite
     FROM manifests()
 )
+WHERE rewrite.key = 'clients'
 GROUP BY ALL;
 
 CREATE OR REPLACE VIEW inputs AS
@@ -73,10 +79,10 @@ SELECT
         change -> 'training', change -> 'admission', change -> 'reading'
     ) AS parameters,
     change -> 'scores' AS scores,
-    (SELECT list(path ORDER BY path) FROM inputs WHERE commit_id = commits.commit_id) AS input_files,
+    (SELECT list(path ORDER BY path) FROM inputs WHERE commit_id = run.commit_id) AS input_files,
     commit_id,
-    (SELECT min(ended) FROM reverts() r WHERE r.space = commits.space AND withdrawn = version) AS withdrawn_at
-FROM commits
+    (SELECT min(ended) FROM reverts() r WHERE r.space = run.space AND withdrawn = version) AS withdrawn_at
+FROM runs() run
 WHERE json_exists(files, 'pages');
 
 CREATE OR REPLACE VIEW pages AS
@@ -91,34 +97,38 @@ SELECT space, * EXCLUDE (space) FROM stored_rows('placements');
 CREATE OR REPLACE VIEW pending_pages AS
 SELECT space, * EXCLUDE (space) FROM stored_rows('pending')
 WHERE commit_id IN (
-    SELECT arg_max(commit_id, number) FROM commits
+    SELECT arg_max(commit_id, number) FROM runs()
     WHERE kind IN ('train', 'import', 'refresh') GROUP BY space, version
 );
 
--- Replaced and pruned snapshots are left out; `commits` keeps them.
+-- The snapshots that are not replaced, pruned or reverted. `commits` keeps those too.
+CREATE OR REPLACE MACRO standing_snapshots() AS TABLE
+SELECT * FROM runs() LEFT JOIN erased() USING (commit_id)
+WHERE kind = 'pool'
+    AND commit_id NOT IN (SELECT unnest(change ->> '$.snapshots[*]') FROM commits WHERE kind = 'withdraw')
+QUALIFY number = max(number) OVER (PARTITION BY space, change ->> 'pooling', until) AND pruned IS NOT TRUE;
+
 CREATE OR REPLACE VIEW snapshots AS
 SELECT
     space,
     change ->> 'pooling' AS pooling,
     until AS as_of,
     version,
-    coalesce(erased.clients, CAST(change ->> 'clients' AS BIGINT)) AS clients,
+    coalesce(run.clients, CAST(change ->> 'clients' AS BIGINT)) AS clients,
     CAST(change ->> 'coverage' AS DOUBLE) AS coverage,
     committed_at,
     events,
     json_merge_patch(change -> 'recipe', change -> 'reading') AS parameters,
-    (SELECT list(path ORDER BY path) FROM inputs WHERE commit_id = commits.commit_id) AS input_files,
+    (SELECT list(path ORDER BY path) FROM inputs WHERE commit_id = run.commit_id) AS input_files,
     change ->> 'replaces' AS replaces,
     commit_id,
     (
         SELECT min(ended) FROM reverts() r
-        WHERE r.space = commits.space AND withdrawn <= version AND version < revert
+        WHERE r.space = run.space AND withdrawn <= version AND version < revert
     ) AS withdrawn_at
-FROM commits LEFT JOIN erased() erased USING (commit_id)
-WHERE kind = 'pool'
-QUALIFY number = max(number) OVER (PARTITION BY space, pooling, as_of) AND pruned IS NOT TRUE;
+FROM standing_snapshots() run;
 
 -- Rows without a version only tell Feast that a client has left.
 CREATE OR REPLACE VIEW client_embeddings AS
 SELECT space, * EXCLUDE (space, checksum) FROM stored_rows('clients')
-WHERE version IS NOT NULL AND commit_id IN (SELECT commit_id FROM snapshots);
+WHERE version IS NOT NULL AND commit_id IN (SELECT commit_id FROM standing_snapshots());

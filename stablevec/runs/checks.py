@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 from stablevec import clock
 from stablevec.errors import InputError
 from stablevec.options import Pooling, Reading
-from stablevec.results import PageRun, Window
-from stablevec.storage.history import History, space_names
+from stablevec.results import PageRun, Snapshot, Window
+from stablevec.storage.history import Entry, History, space_names
 
 if TYPE_CHECKING:
     from stablevec.events.windows import WindowEvents
@@ -36,21 +36,46 @@ def same_run(
 
     def essence(window: Window, reading: Reading) -> tuple[object, ...]:
         until = window.until if timed or (window.first_event and not window.undated) else None
-        return until, window.fingerprint, reading.session_gap, bool(reading.order_column)
+        return until, reading.session_gap, bool(reading.order_column)
 
-    for run in _repeatable(history):
-        if essence(run.window, run.reading) == essence(window, reading) and all(
-            getattr(run, name) == value for name, value in settings.items()
+    for entry in _repeatable(history):
+        run = entry.run
+        # A refresh of the latest window can be made anew, so it need not be taken on trust.
+        anew = run.kind == "refresh" and window.until >= history.latest.effective_at
+        if (
+            essence(run.window, run.reading) == essence(window, reading)
+            and all(getattr(run, name) == value for name, value in settings.items())
+            and same_events(history, entry, window, exactly=anew)
         ):
             return run.model_copy(update={"repeated": True})
     return None
 
 
-def _repeatable(history: History) -> list[PageRun]:
+def same_events(history: History, entry: Entry, window: Window, exactly: bool = False) -> bool:
+    """Whether `window` has the events of an earlier run, but for clients forgotten since.
+
+    Those may be gone from the log, so only the number of the others can be compared.
+    """
+    run, then = entry.run, entry.run.window.events.used
+    if run.window.fingerprint == window.fingerprint:
+        return True
+    if exactly or not history.forgot_since(entry.commit):
+        return False
+    least, most = 0, then - 1
+    rewrites = history.rewrites(entry.commit, "clients")
+    counts = [rewrite.events for rewrite in rewrites if rewrite.events]
+    if isinstance(run, Snapshot) and len(counts) == len(rewrites):
+        # A client without a vector is in no snapshot, so the counts leave room for its events.
+        least = counts[-1][1] if counts else round(then * run.coverage)
+        most = min(then - sum(lost for lost, _ in counts), most)
+    return least <= window.events.used <= most
+
+
+def _repeatable(history: History) -> list[Entry[PageRun]]:
     """A refresh from before a revert would now find other pages missing, so it is run anew."""
     start = history.reverts[-1].commit.number if history.reverts else 0
     runs = history.entries(PageRun)
-    return [run for run, commit in runs if run.kind != "refresh" or commit.number > start]
+    return [each for each in runs if each.run.kind != "refresh" or each.commit.number > start]
 
 
 def check_new(history: History) -> None:

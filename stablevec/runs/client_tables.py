@@ -1,7 +1,6 @@
 """A snapshot as rows of the clients table."""
 
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from itertools import chain
 
 import numpy as np
@@ -11,28 +10,21 @@ from stablevec.compute.arrays import without
 from stablevec.compute.parts import Parts
 from stablevec.pooling.clients import Clients
 from stablevec.results import Snapshot
+from stablevec.runs.null_rows import client_stamps, ending_rows
 from stablevec.storage.drafts import Write
-from stablevec.storage.history import Entry, History
+from stablevec.storage.history import History
 from stablevec.storage.manifest import DataFile
 from stablevec.storage.parquet import whole_groups
-from stablevec.storage.schemas import ROW_GROUP, checksums, times, to_lists
-
-
-def client_stamps(ids: pa.Array, pooling: str, as_of: datetime, **columns: object) -> pa.Table:
-    """Without further `columns`, null rows."""
-    stamps = {"pooling": pa.repeat(pooling, len(ids)), "as_of": times(as_of, len(ids))}
-    return pa.table({"client_id": ids, **stamps, **columns})
-
-
-def members(history: History, entries: list[Entry[Snapshot]]) -> pa.Array:
-    stored = history.read("clients", entries, ["client_id", "version"])
-    return stored["client_id"].filter(stored["version"].is_valid()).combine_chunks()
+from stablevec.storage.schemas import ROW_GROUP, checksums, to_lists
 
 
 def client_rows(
-    history: History, run: Snapshot, clients: Parts[Clients], ids: pa.StringArray
+    history: History, run: Snapshot, clients: Parts[Clients], ids: pa.Array, earlier: pa.Array
 ) -> Callable[[Write], DataFile]:
-    """The snapshot's rows, then a null row wherever Feast would otherwise find an old vector."""
+    """The snapshot's rows, then a null row wherever Feast would otherwise find an old vector.
+
+    `ids` are its clients, and `earlier` those that were served until its time.
+    """
 
     def vectors(shard: Clients) -> Iterator[pa.Table]:
         for some, embeddings in shard.blocks(ROW_GROUP):
@@ -48,16 +40,9 @@ def client_rows(
                 checksum=checksums(embeddings),
             )
 
-    snapshots = history.snapshots(run.pooling)
-    before = [entry for entry in snapshots if entry.run.as_of < run.as_of][-1:]
-    replaced = [entry for entry in snapshots if entry.run.as_of == run.as_of]
-    after = [entry for entry in snapshots if entry.run.as_of > run.as_of][:1]
-    gone = [(without(members(history, before + replaced), ids).unique(), run.as_of)]
-    if run.withdrawn_at and all(run.withdrawn_at < each.run.as_of for each in after):
-        gone += [(ids, run.withdrawn_at)]
-    else:
-        gone += [(without(ids, members(history, [each])), each.run.as_of) for each in after]
-    nulls = [client_stamps(some, run.pooling, moment) for some, moment in gone]
+    following = [entry for entry in history.snapshots(run.pooling) if entry.run.as_of > run.as_of]
+    nulls = [client_stamps(without(earlier, ids), run.pooling, run.as_of)]
+    nulls += ending_rows(history, run, ids, following)
     return lambda write: clients.funnel(
         vectors, lambda rows: write(chain(whole_groups(rows), nulls))
     )

@@ -12,8 +12,11 @@ from stablevec.events.windows import WindowEvents
 from stablevec.exchange.reading import Outside
 from stablevec.options import Admission, Reading, Training
 from stablevec.results import Window
+from stablevec.storage.history import History
+from stablevec.storage.redaction import Redactor
 from stablevec.training.census import take_census
 from stablevec.training.model import Model, outside_model
+from stablevec.training.screen import Screen
 
 
 @dataclass(frozen=True)
@@ -42,17 +45,34 @@ class Evidence:
         """The fingerprint of the outside vectors."""
         return self.outside.fingerprint if self.outside else None
 
-    def model(self, admission: Admission, training: Training) -> Model:
-        """The outside vectors if there are any, and else a model to be trained on the events."""
-        seen = None
+    def model(
+        self, history: History, admission: Admission, training: Training, readmit: bool = False
+    ) -> Model:
+        """The outside vectors if there are any, and else a model to be trained on the events.
+
+        It lacks what `history` has forgotten and, unless `readmit`, what it has withdrawn.
+        """
+        screen, seen = _screen(history, readmit), None
         if self.events:
-            seen = take_census(self.events.shards, admission, training, self.window.text)
+            seen = take_census(self.events.shards, admission, training, self.window.text, screen)
         if not self.outside:
             assert seen
             return Model(seen, training)
         pages, vectors = self.outside.pages, self.outside.vectors
+        keep = screen.lets_in(pages, seen.pages.filter(seen.named) if seen else pages[:0])
         if seen and self.window.events.after:
             # A backdated refresh must not bring in pages that only later events have.
-            then = pc.is_in(pages, seen.pages).to_numpy(zero_copy_only=False)
-            pages, vectors = pages.filter(then), vectors[then]
+            keep &= pc.is_in(pages, seen.pages).to_numpy(zero_copy_only=False)
+        if not keep.all():
+            pages, vectors = pages.filter(keep), vectors[keep]
         return outside_model(pages, vectors, training, seen)
+
+
+def _screen(history: History, readmit: bool) -> Screen:
+    redactor = Redactor.of(history)
+    return Screen(
+        stored=history.read("pages", history.versions, ["page"])["page"].combine_chunks(),
+        forgotten_clients=redactor.clients.holds if redactor.clients else None,
+        forgotten_pages=redactor.hides if redactor else None,
+        withdrawn={} if readmit else history.withdrawn_pages(),
+    )

@@ -14,7 +14,7 @@ from stablevec.storage.schemas import SCHEMAS, checksums, from_lists, times, to_
 
 def frozen_space(history: History) -> Frozen:
     contexts = history.read("contexts", history.versions, ["context"])["context"]
-    none = np.empty((history.trained.scores.added, 0), np.float32)
+    none = np.empty((history.first_pages, 0), np.float32)
     placed = history.read("placements", history.versions[1:], ["page", "sources"]).to_pylist()
     return Frozen(
         *history.vectors(history.versions),

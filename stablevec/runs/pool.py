@@ -21,6 +21,8 @@ from stablevec.results import Snapshot
 from stablevec.runs import checks, dates, poolings
 from stablevec.runs.client_tables import client_rows
 from stablevec.runs.job import Job
+from stablevec.runs.null_rows import served_before
+from stablevec.runs.prune import plan_mend
 from stablevec.storage import forgotten
 from stablevec.storage.commits import CommitLog
 from stablevec.storage.drafts import Draft, Rows
@@ -61,13 +63,14 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
     def check(self, history: History, given: WindowEvents) -> Snapshot | None:
         window, replace = given.window, self.options.get("replace")
         checks.check_recipe(history, self.name, self.recipe, given.reading)
-        if old := self._existing(history, given):
+        old = self._existing(history, given)
+        if not (old or replace) and (reverted := self._reverted(history, given)):
+            return reverted.run.model_copy(update={"repeated": True})
+        if old:
             version = len(history.effective(window.until))
             newer = version if version != old.run.version else None
-            outdated = replace and (newer or old.run.pruned)
-            if old.run.window.fingerprint == window.fingerprint and not outdated:
-                if replace:  # which may be an attempt at mending it
-                    history.read("clients", [old], ["version"])
+            outdated = replace and (newer or old.run.pruned or not self._is_sound(history, old))
+            if checks.same_events(history, old, window, exactly=bool(replace)) and not outdated:
                 later = {"newer": newer, "withdrawn_at": history.withdrawn_at(old.run)}
                 return old.run.model_copy(update={"repeated": True, **later})
             if not replace:
@@ -104,6 +107,7 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
 
     def draft(self, history: History, given: WindowEvents, computed: Pooled) -> Draft[Snapshot]:
         old, state = self._existing(history, given), computed.method.state
+        earlier = served_before(history, self.name, given.window.until)
         run = Snapshot(
             space=history.space,
             version=len(history.effective(given.window.until)),
@@ -115,9 +119,10 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
             clients=len(computed.ids),
             coverage=computed.covered / given.window.events.used,
             replaces=old.commit.id if old else None,
+            lacks_null_rows=not earlier.whole,
         )
         run = run.model_copy(update={"withdrawn_at": history.withdrawn_at(run)})
-        rows = client_rows(history, run, computed.clients, computed.ids)
+        rows = client_rows(history, run, computed.clients, computed.ids, earlier.ids)
         tables: dict[str, Rows] = {"clients": rows, "inputs": given.inputs}
         if len(state) and self.name not in history.poolings:
             tables["centres"] = pa.table(
@@ -134,10 +139,25 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
             for run in super().commit(commits, inputs):
                 yield run
                 advance(1)
+        if self.options.get("replace"):
+            times = {given.window.until for given in inputs}
+            commits.commit(self.history.space, partial(plan_mend, pooling=self.name, times=times))
 
     def _existing(self, history: History, given: WindowEvents) -> Entry[Snapshot] | None:
         snapshots = history.snapshots(self.name)
         return next((each for each in snapshots if each.run.as_of == given.window.until), None)
+
+    def _reverted(self, history: History, given: WindowEvents) -> Entry[Snapshot] | None:
+        """A reverted snapshot that these very events would bring back."""
+        for entry in history.entries(Snapshot):
+            run = entry.run
+            same = run.reverted and (run.pooling, run.as_of) == (self.name, given.window.until)
+            if same and checks.same_events(history, entry, given.window):
+                return entry
+        return None
+
+    def _is_sound(self, history: History, entry: Entry[Snapshot]) -> bool:
+        return all(history.is_sound(entry.commit, key) for key in entry.commit.files)
 
     def _forgotten(self, history: History, given: WindowEvents) -> pa.StringArray | None:
         listed = forgotten.read(history)

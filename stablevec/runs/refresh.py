@@ -1,6 +1,5 @@
 """A refresh: a fresh model of the window places the pages that the space lacks."""
 
-import logging
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -32,6 +31,7 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
         self.reading = history.trained.reading.updated(options)
         self.admission = history.trained.admission.updated(options)
         self.placing = Placing.of(options)
+        self.readmit = bool(options.get("readmit"))
         self.since = self.reading.instant(options.get("since"))
         self.until = self.reading.instant(options.get("until"))
         if every and options.get("dry_run"):
@@ -67,21 +67,14 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
         timed, settings = bool(self.until), self._settings(given)
         if same := checks.same_run(history, given.window, given.reading, timed, settings):
             return same
-        for old, _ in history.versions:
-            same_input = (old.window.fingerprint, old.vectors) == (
-                given.window.fingerprint,
-                given.vectors,
-            )
-            if same_input and old.placing == self.placing and history.withdrawn_at(old):
-                message = "This is the input of version %d, which was reverted. Its pages return."
-                logging.getLogger(__name__).warning(message, old.version)
         checks.check_forward(history, given.window.until)
         if given.events and not self.options.get("allow_partial"):
             checks.check_whole(history, given.events, "`since`")
         return None
 
     def compute(self, history: History, given: Evidence) -> Decisions:
-        fresh, frozen = given.model(self.admission, history.trained.training), frozen_space(history)
+        fresh = given.model(history, self.admission, history.trained.training, self.readmit)
+        frozen = frozen_space(history)
         with threadpool_limits(1):  # BLAS changes bits with its thread count
             decisions = place_new(fresh, frozen, self.placing)
         remedy = "Raise `min_count`, or train a new space."
@@ -99,6 +92,7 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
             reading=given.reading,
             training=history.trained.training,
             scores=computed.scores,
+            withheld=self._withheld(history, given, computed),
             **self._settings(given),
         )
         if self.options.get("dry_run"):
@@ -110,4 +104,17 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
 
     def _settings(self, given: Evidence) -> dict[str, Any]:
         """What makes this run, beside its events."""
-        return {"admission": self.admission, "placing": self.placing, "vectors": given.vectors}
+        return {
+            "admission": self.admission,
+            "placing": self.placing,
+            "vectors": given.vectors,
+            "readmit": self.readmit,
+        }
+
+    def _withheld(self, history: History, given: Evidence, computed: Decisions) -> int:
+        """How many withdrawn pages stay out, although the input may have them."""
+        withdrawn = {} if self.readmit else history.withdrawn_pages()
+        pages = {
+            page for page, end in withdrawn.items() if given.outside or given.window.since < end
+        }
+        return len(pages - {decision.page for decision in computed.placed})

@@ -60,7 +60,7 @@ class Train(Job[Evidence, Decisions, PageRun]):
         return None
 
     def compute(self, history: History, given: Evidence) -> Decisions:
-        return place_first(given.model(self.admission, self.training))
+        return place_first(given.model(history, self.admission, self.training))
 
     def draft(self, history: History, given: Evidence, computed: Decisions) -> Draft[PageRun]:
         run = PageRun(

@@ -5,7 +5,6 @@ import re
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from datetime import datetime
 from functools import cache, lru_cache
 from importlib import import_module, metadata, resources
@@ -17,12 +16,12 @@ from stablevec.filesystem import Location, locate
 from stablevec.results import Change, Erasure, Migration, Run, Snapshot
 from stablevec.storage.drafts import Draft, Kind
 from stablevec.storage.erasures import apply_erasures
-from stablevec.storage.history import History, time_after
+from stablevec.storage.history import History, live_runs, time_after
 from stablevec.storage.layout import EMPTY, FOLDERS, VIEWS, Layout, view_name
 from stablevec.storage.manifest import FORMAT, Commit, DataFile, read_manifest
 from stablevec.storage.publishing import publish
 
-MANIFEST = re.compile(r"\d{10}\.json")
+MANIFEST_NAME = re.compile(r"\d{10}\.json")
 
 Plan = Callable[[History], Draft[Kind]]
 
@@ -36,7 +35,7 @@ class CommitLog:
         listed = {
             int(path.name[:10]): status.identity
             for path, status in self.layout.manifest(0).parent.walk().items()
-            if MANIFEST.fullmatch(path.name)
+            if MANIFEST_NAME.fullmatch(path.name)
         }
         return {number: listed.get(number) for number in range(max(listed, default=-1) + 1)}
 
@@ -58,7 +57,7 @@ class CommitLog:
         # Newest first, so that a newer format is named before anything else can go wrong.
         listing, readers = reversed(self.numbers().items()), self.layout.root.readers
         parsed = parallel.stream(parse, listing, readers) if readers > 1 else map(parse, listing)
-        commits = apply_erasures([*parsed][::-1])
+        commits = apply_erasures([*parsed][::-1], known_at)
         return commits[:1] + [c for c in commits[1:] if not known_at or c.committed_at <= known_at]
 
     def history(self, space: str, known_at: datetime | None = None) -> History:
@@ -98,7 +97,7 @@ class CommitLog:
         for plan in plans:
             run = None
             while run is None:
-                history = replace(history, commits=self._extended(history.commits))
+                history = history.updated(self._extended(history.commits))
                 run = self._attempt(history, plan)
             published = len(self.publish(self._extended(history.commits), published))
             yield run
@@ -122,7 +121,10 @@ class CommitLog:
     def _attempt(self, history: History, plan: Plan[Kind]) -> Kind | None:
         try:
             draft = plan(history)
-            return draft.run if draft.run.repeated or self._try(history, draft) else None
+            if draft.run.repeated:
+                return draft.run
+            draft = draft.redacted(history)
+            return draft.run if self._try(history, draft) else None
         except (StoreError, FileNotFoundError):
             # An erasure deletes files that a plan may be reading or writing.
             since = self.read()[len(history.commits) :]
@@ -205,7 +207,7 @@ def _check_view_is_free(commits: list[Commit], run: Run | Erasure) -> None:
 
     if isinstance(run, Erasure):
         return
-    for other in {owner(commit.change) for commit in commits if isinstance(commit.change, Run)}:
+    for other in {owner(entry.run) for entry in live_runs(commits)}:
         if other != owner(run) and view_name(*other).lower() == view_name(*owner(run)).lower():
             raise InputError(
                 f"Feast could not tell this from the existing {' '.join(filter(None, other))}: "

@@ -1,42 +1,62 @@
 """A run and its rows, on their way to becoming files."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import partial
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, Self, TypeAlias, TypeVar
 
 import pyarrow as pa
 
 from stablevec.compute import parallel
 from stablevec.filesystem import Location
-from stablevec.results import Change, Erasure, PageRun, Run, Snapshot
+from stablevec.results import Erasure, PageRun, Run, Snapshot
 from stablevec.storage import parquet
+from stablevec.storage.history import History
 from stablevec.storage.layout import EMPTY, Layout, table_of
 from stablevec.storage.manifest import DataFile
+from stablevec.storage.redaction import Redactor
+from stablevec.storage.scaffold import empty_file
 from stablevec.storage.schemas import FORGOTTEN, SCHEMAS
+from stablevec.storage.traces import without_traces
 
 Kind = TypeVar("Kind", PageRun, Snapshot, Erasure)
 Write: TypeAlias = Callable[[Iterable[pa.Table]], DataFile]
 # A table, its parts, or a function that calls `Write` where the parts are, as on a Spark executor.
-Rows: TypeAlias = pa.Table | Iterable[pa.Table] | Callable[[Write], DataFile]
+# An amended manifest is bytes.
+Rows: TypeAlias = pa.Table | Iterable[pa.Table] | Callable[[Write], DataFile] | bytes
 
 
 @dataclass(frozen=True)
 class Draft(Generic[Kind]):
     run: Kind
     tables: Mapping[str, Rows] = field(default_factory=dict)
-    about: Mapping[str, Change] = field(default_factory=dict)  # the lineage of rewritten files
+    about: Mapping[str, Run] = field(default_factory=dict)  # the lineage of rewritten files
+
+    def redacted(self, store: History) -> Self:
+        """A scheduled job may go on naming a forgotten client, in `where` or in a file's name."""
+        if not isinstance(run := self.run, Run) or not (redactor := Redactor.of(store)):
+            return self
+        tables = dict(self.tables)
+        if "inputs" in tables:
+            tables["inputs"] = without_traces(tables["inputs"], redactor, run.reading)
+        reading = redactor.reading(run.reading)
+        return replace(self, run=run.model_copy(update={"reading": reading}), tables=tables)
 
     def write(self, layout: Layout, commit_id: str, now: datetime) -> dict[str, DataFile]:
         """Write each table under the commit's own name, with who wrote it and when."""
         run = self.run
-        stamps = {"space": getattr(run, "space", None), "commit_id": commit_id, "written_at": now}
+        stamps = {"space": run.space, "commit_id": commit_id, "written_at": now}
 
         def store(key: str, rows: Rows) -> DataFile:
-            lineage = {"stablevec": self.about.get(key, run).model_dump_json()}
-            schema = FORGOTTEN if key == "forgotten" else SCHEMAS[table_of(key)]
             path = layout.data(commit_id, key)
+            if isinstance(rows, bytes):
+                with path.create() as manifest:
+                    manifest.write(rows)
+                return DataFile(rows=0, bytes=len(rows), sha256=hashlib.sha256(rows).hexdigest())
+            lineage = {"stablevec": self.about.get(key, run).model_dump_json()}
+            schema = FORGOTTEN if table_of(key) == "forgotten" else SCHEMAS[table_of(key)]
             write = partial(_write, path, schema.with_metadata(lineage), stamps)
             parts = [rows] if isinstance(rows, pa.Table) else rows
             file = parts(write) if callable(parts) else write(parts)
@@ -44,7 +64,9 @@ class Draft(Generic[Kind]):
                 raise FileNotFoundError(f"{layout.root} is not a store that all machines share.")
             if isinstance(run, Run):
                 # Feast raises on a folder without files, even for the moment before publishing.
-                (layout.folder(table_of(key)) / EMPTY).copy_to(layout.folder_of(key, run) / EMPTY)
+                empty = layout.folder_of(key, run) / EMPTY
+                if not empty.status():
+                    empty.put(empty_file(table_of(key)), layout.scratch)
             return file
 
         files = parallel.together(*(partial(store, *each) for each in self.tables.items()))
@@ -52,7 +74,7 @@ class Draft(Generic[Kind]):
 
 
 def _write(
-    path: Location, schema: pa.Schema, stamps: dict[str, object], parts: Iterable[pa.Table]
+    path: Location, schema: pa.Schema, stamps: Mapping[str, object], parts: Iterable[pa.Table]
 ) -> DataFile:
     """A column that a part lacks is filled with its stamp, or else with nulls."""
 

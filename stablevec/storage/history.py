@@ -1,17 +1,19 @@
 """What a space's commits add up to."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from stablevec import clock
+from stablevec.errors import InputError, StoreError
 from stablevec.options import Pooling
-from stablevec.results import PageRun, Run, Snapshot
+from stablevec.results import Erasure, PageRun, Rewrite, Run, Snapshot
 from stablevec.storage import parquet
+from stablevec.storage.checked import verify
 from stablevec.storage.layout import Layout
 from stablevec.storage.manifest import Commit
 from stablevec.storage.schemas import SCHEMAS, from_lists
@@ -40,11 +42,53 @@ class History:
     @cached_property
     def _by_kind(self) -> dict[type[Run], list[Entry]]:
         found: dict[type[Run], list[Entry]] = {Run: [], PageRun: [], Snapshot: []}
-        for commit in self.commits:
-            if isinstance(run := commit.change, Run) and run.space == self.space:
-                found[Run].append(entry := Entry(run, commit))
-                found[type(run)].append(entry)
+        for entry in live_runs(self.commits):
+            if entry.run.space == self.space:
+                found[Run].append(entry)
+                found[type(entry.run)].append(entry)
         return found
+
+    def updated(self, commits: list[Commit]) -> Self:
+        """The same space, after more commits."""
+        if any(isinstance(commit.change, Erasure) for commit in commits[len(self.commits) :]):
+            if self.versions and commits[self.versions[0].commit.number].dropped:
+                raise InputError(f'The space "{self.space}" was dropped while this ran.')
+            self._added.clear()  # `forget` may have taken pages away
+        return replace(self, commits=commits)
+
+    @property
+    def dropped(self) -> bool:
+        """Whether the space was dropped, and none of its name has been made since."""
+        drops = (each.change for each in self.commits if isinstance(each.change, Erasure))
+        return not self.versions and any(
+            drop.kind == "drop" and drop.space == self.space for drop in drops
+        )
+
+    def forgot_since(self, commit: Commit) -> bool:
+        """Whether a client was forgotten after `commit`, whose input then had more events."""
+        later = (each.change for each in self.commits[commit.number + 1 :])
+        return any(isinstance(change, Erasure) and change.clients for change in later)
+
+    def rewrites(self, commit: Commit, key: str) -> list[Rewrite]:
+        """Each time that `forget` or `prune` took rows from one of a commit's files."""
+        later = (each.change for each in self.commits[commit.number + 1 :])
+        return [
+            rewrite
+            for change in later
+            if isinstance(change, Erasure) and change.kind != "withdraw"
+            for rewrite in change.rewrites
+            if (rewrite.commit, rewrite.key) == (commit.id, key)
+        ]
+
+    @property
+    def last_reset(self) -> str | None:
+        """The id of the last commit after which the files may not name all that was once served."""
+        for commit in reversed(self.commits):
+            change = commit.change
+            lacking = isinstance(change, Snapshot) and change.lacks_null_rows
+            if lacking or isinstance(change, Erasure):
+                return commit.id
+        return None
 
     @cached_property
     def versions(self) -> list[Entry[PageRun]]:
@@ -61,6 +105,11 @@ class History:
     @property
     def latest(self) -> PageRun:
         return self.versions[-1].run
+
+    @property
+    def first_pages(self) -> int:
+        """How many pages of version 1 there are. `forget` may have taken some."""
+        return self.versions[0].commit.files["pages"].rows
 
     def standing(self, versions: list[Entry[PageRun]] | None = None) -> list[Entry[PageRun]]:
         """The `versions` (default: all) that added pages and that no revert among them undid."""
@@ -79,6 +128,17 @@ class History:
     @cached_property
     def reverts(self) -> list[Entry[PageRun]]:
         return [entry for entry in self.versions if entry.run.withdraws]
+
+    def withdrawn_pages(self) -> dict[str, datetime]:
+        """Each page that is withdrawn now, and the end of the last window that brought it."""
+        ends: dict[str, datetime] = {}
+        for entry in self.versions if self.reverts else ():
+            for page in self.read("pages", [entry], ["page"])["page"].to_pylist():
+                if self.withdrawn_at(entry.run):
+                    ends[page] = max(entry.run.window.until, ends.get(page, clock.EPOCH))
+                else:
+                    ends.pop(page, None)
+        return ends
 
     @cached_property
     def last_entry(self) -> Entry[PageRun]:
@@ -102,7 +162,8 @@ class History:
 
     def dim(self, pooling: str = "") -> int:
         """The length of the pages' vectors, or of a pooling's."""
-        return self.snapshots(pooling)[0].run.dim if pooling else self.trained.training.dim
+        first = self.first_snapshot(pooling)
+        return first.run.dim if first else self.trained.training.dim
 
     @cached_property
     def poolings(self) -> dict[str, Pooling]:
@@ -113,8 +174,12 @@ class History:
         return [entry for entry in self.versions if entry.run.effective_at <= moment]
 
     def snapshots(self, pooling: str, replaced_too: bool = False) -> list[Entry[Snapshot]]:
-        """A pooling's snapshots in time order; with the replaced ones too, in commit order."""
+        """A pooling's snapshots in time order; with the replaced ones too, in commit order.
+
+        Those that were reverted are left out.
+        """
         entries = [entry for entry in self.entries(Snapshot) if entry.run.pooling == pooling]
+        entries = [entry for entry in entries if not entry.run.reverted]
         if replaced_too:
             return entries
         live = {entry.run.as_of: entry for entry in entries}
@@ -123,6 +188,14 @@ class History:
     def first_snapshot(self, pooling: str) -> Entry[Snapshot] | None:
         """The snapshot that froze the pooling's recipe, reading options and centres."""
         return next((e for e in self.entries(Snapshot) if e.run.pooling == pooling), None)
+
+    def is_sound(self, commit: Commit, key: str) -> bool:
+        """Whether one of a commit's files is as it was written."""
+        try:
+            verify(self.layout.file(commit, key), commit.files[key])
+        except StoreError:
+            return False
+        return True
 
     def read(
         self, table: str, entries: list[Entry[Kind]], columns: list[str] | None = None
@@ -157,5 +230,10 @@ def time_after(commits: list[Commit]) -> datetime:
     return max([clock.now(), *(commit.committed_at + clock.TICK for commit in commits[-1:])])
 
 
+def live_runs(commits: list[Commit]) -> list[Entry[Run]]:
+    """The runs of all spaces but those that were dropped."""
+    return [Entry(c.change, c) for c in commits if isinstance(c.change, Run) and not c.dropped]
+
+
 def space_names(commits: list[Commit]) -> list[str]:
-    return sorted({commit.change.space for commit in commits if isinstance(commit.change, Run)})
+    return sorted({run.space for run, _ in live_runs(commits)})

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from stablevec.errors import InputError
 from stablevec.filesystem import Location
 from stablevec.results import Run, Snapshot
-from stablevec.storage.manifest import Commit
+from stablevec.storage.manifest import Commit, DataFile
 
 EMPTY = "empty.parquet"
 FOLDERS = ("commits", "data", "tables")
+MANIFEST = "manifest"  # the key of an earlier commit's manifest, as an erasure wrote it again
 VIEWS = "views.sql"
 
 
@@ -47,11 +48,25 @@ class Layout:
         return self.root / f"commits/{number:010}.json"
 
     def data(self, commit_id: str, key: str) -> Location:
-        return self.root / f"data/{commit_id}-{key}.parquet"
+        ending = "json" if table_of(key) == MANIFEST else "parquet"
+        return self.root / f"data/{commit_id}-{key}.{ending}"
 
     def file(self, commit: Commit, key: str) -> Location:
         """Where a commit's rows are now: an erasure moves those that it keeps."""
         return self.data(*commit.files[key].moved or (commit.id, key))
+
+    def amendment(self, commit: Commit) -> Location:
+        """The file that an erasure puts in the place of a commit's manifest."""
+        assert commit.amendment and commit.amendment.moved
+        return self.data(*commit.amendment.moved)
+
+    def files(self, commit: Commit) -> dict[Location, DataFile]:
+        """All that a commit has in data/."""
+        files = {self.file(commit, key): file for key, file in commit.files.items()}
+        return files | ({self.amendment(commit): commit.amendment} if commit.amendment else {})
+
+    def relative(self, path: Location) -> str:
+        return path.path.removeprefix(self.root.path).lstrip("/")
 
     def folder(self, table: str, space: str = "", pooling: str = "") -> Location:
         """A folder for readers that take every file they find: Feast and plain DuckDB."""
@@ -59,6 +74,8 @@ class Layout:
 
     def folder_of(self, key: str, run: Run) -> Location:
         pooling = run.pooling if isinstance(run, Snapshot) else key.partition(".")[2]
+        if isinstance(run, Snapshot) and run.reverted:  # out of Feast's sight, but not of SQL's
+            pooling += ".reverted"
         return self.folder(table_of(key), run.space, pooling)
 
     def published(self, commit: Commit, key: str) -> Location:

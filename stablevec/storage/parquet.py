@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from stablevec.errors import StoreError
 from stablevec.filesystem import Location
+from stablevec.storage.checked import CheckedFile, spans_of
 from stablevec.storage.manifest import DataFile
 from stablevec.storage.schemas import ROW_GROUP, VECTOR
 
@@ -38,10 +39,10 @@ def write_table(path: Location, schema: pa.Schema, parts: Iterable[pa.Table]) ->
                 writer.write_table(part, ROW_GROUP)
                 rows += len(part)
         size = file.tell()
+        spans = spans_of(file, pq.read_metadata(file), size)
         file.seek(0)
-        return DataFile(
-            rows=rows, bytes=size, sha256=hashlib.file_digest(file, "sha256").hexdigest()
-        )
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    return DataFile(rows=rows, bytes=size, sha256=sha256, spans=spans)
 
 
 def whole_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -55,21 +56,21 @@ def whole_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
     yield from rest
 
 
-def verify(path: Location, file: DataFile) -> None:
-    if not (status := path.status()):
-        raise StoreError.damaged(path, "is missing")
-    if status.size != file.bytes or path.sha256() != file.sha256:
-        raise StoreError.damaged(path)
+@contextmanager
+def open_checked(path: Location, file: DataFile) -> Iterator[pq.ParquetFile]:
+    """A stored table. Reading a damaged part of it raises a StoreError."""
+    with CheckedFile(path, file) as source:
+        yield pq.ParquetFile(source, metadata=source.metadata())
 
 
 def read_checked(path: Location, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
-    verify(path, file)
-    with path.open() as source:
-        return pq.ParquetFile(source).read(columns).replace_schema_metadata()
+    with open_checked(path, file) as stored:
+        return stored.read(columns).replace_schema_metadata()
 
 
-def read_groups(path: Location, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-    with path.open() as source:
-        file = pq.ParquetFile(source)
-        for group in range(file.num_row_groups):
-            yield file.read_row_group(group, columns)
+def read_groups(
+    path: Location, file: DataFile, columns: Sequence[str] | None = None
+) -> Iterator[pa.Table]:
+    with open_checked(path, file) as stored:
+        for group in range(stored.num_row_groups):
+            yield stored.read_row_group(group, columns)

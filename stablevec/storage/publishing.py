@@ -1,9 +1,10 @@
-"""Bringing tables/ and data/ in line with the log. Anyone may do it, at any time and again."""
+"""Bringing a store's folders in line with its log. Anyone may do it, at any time and again."""
 
 from contextlib import suppress
 
+from stablevec.filesystem import Location, Status
 from stablevec.results import Run
-from stablevec.storage.erasures import erased_files
+from stablevec.storage.erasures import erased_files, unpublished_files
 from stablevec.storage.layout import Layout
 from stablevec.storage.manifest import Commit
 
@@ -15,18 +16,30 @@ def publish(layout: Layout, commits: list[Commit], start: int) -> None:
     else:
         present = (layout.root / "tables").walk() | layout.scratch.walk()
     erased = erased_files(layout, commits) & present.keys()
-    # A source that is gone is the audit's to name, or was erased by a later commit.
+    for path in unpublished_files(layout, commits) & present.keys():
+        path.remove()
     for commit in commits:
         for source, target in layout.links(commit):
-            with suppress(FileNotFoundError):
-                if target not in present:
-                    source.copy_to(target)
-        for key in (key for key, file in commit.files.items() if file.moved):
-            target = layout.published(commit, key)
-            with suppress(FileNotFoundError):
-                if target in present and (
-                    erased or present[target].size != commit.files[key].bytes
-                ):
-                    layout.file(commit, key).copy_to(target, replace=True)
+            if target not in present:
+                _copy(source, target)
+        _swap_rewritten(layout, commit, present, bool(erased))
+        if commit.amendment and not commit.is_amended:
+            for manifest in reversed(layout.links(commit)[-1]):  # the log's own is the sign
+                _copy(layout.amendment(commit), manifest, replace=True)
     for path in erased:  # last, since they are the sign that there is work to do
         path.remove()
+
+
+def _swap_rewritten(
+    layout: Layout, commit: Commit, present: dict[Location, Status], erasing: bool
+) -> None:
+    for key, file in commit.files.items():
+        status = file.moved and present.get(layout.published(commit, key))
+        if status and (erasing or status.size != file.bytes):
+            _copy(layout.file(commit, key), layout.published(commit, key), replace=True)
+
+
+def _copy(source: Location, target: Location, replace: bool = False) -> None:
+    """A source that is gone is the audit's to name, or was erased by a later commit."""
+    with suppress(FileNotFoundError):
+        source.copy_to(target, replace)

@@ -13,7 +13,7 @@ from stablevec.storage.schemas import SCHEMAS
 @cache
 def empty_file(table: str) -> bytes:
     """A Parquet file with the table's columns and no rows."""
-    pq.write_table(SCHEMAS[table].empty_table(), file := io.BytesIO())
+    pq.ParquetWriter(file := io.BytesIO(), SCHEMAS[table]).close()
     return file.getvalue()
 
 

@@ -58,7 +58,8 @@ _COLUMNS = {
     },
 }
 SCHEMAS = {name: pa.schema(columns | _WRITTEN) for name, columns in _COLUMNS.items()}
-FORGOTTEN = pa.schema({"key": pa.binary(), "hash": pa.binary()})  # is never published
+# The lists of forgotten clients and pages, which are never published.
+FORGOTTEN = pa.schema({"key": pa.binary(), "hash": pa.binary(), "hint": pa.int32()})
 
 
 def checksums(matrix: np.ndarray) -> np.ndarray:

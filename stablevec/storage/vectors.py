@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from stablevec.errors import StoreError
 from stablevec.filesystem import Location
 from stablevec.results import PageRun, Snapshot
-from stablevec.storage import parquet
+from stablevec.storage.checked import CheckedFile, verify
 from stablevec.storage.history import Entry, History
 from stablevec.storage.manifest import DataFile
 from stablevec.storage.schemas import ROW_GROUP, checksums
@@ -39,11 +39,12 @@ class VectorFile:
         """`table` picks one of a revert's files of null rows."""
         run, commit = entry.run, entry.commit
         table = table or ("clients" if isinstance(run, Snapshot) else "pages")
+        file = commit.files[table]
         return cls(
             path=history.layout.file(commit, table),
-            file=commit.files[table],
+            file=file,
             key="page" if table == "pages" else "client_id",
-            live=run.clients if isinstance(run, Snapshot) else run.scores.added,
+            live=run.clients if isinstance(run, Snapshot) else 0 if run.withdraws else file.rows,
             dim=run.dim if isinstance(run, Snapshot) else history.dim(),
             time=run.as_of if isinstance(run, Snapshot) else run.effective_at,
         )
@@ -54,7 +55,7 @@ class VectorFile:
         return range(-(-self.live // ROW_GROUP))
 
     def verify(self) -> None:
-        parquet.verify(self.path, self.file)
+        verify(self.path, self.file)
 
     def key_range(self, group: int) -> tuple[str, str] | None:
         statistics = self._chunk(group, self.key).statistics
@@ -81,24 +82,14 @@ class VectorFile:
 
     @cached_property
     def _metadata(self) -> pq.FileMetaData:
-        if not (status := self.path.status()) or status.size != self.file.bytes:
-            self.verify()
-        try:
-            with self.path.open() as source:
-                return pq.read_metadata(source)
-        except (OSError, pa.ArrowException):
-            self.verify()
-            raise
+        with CheckedFile(self.path, self.file) as source:
+            return source.metadata()
 
     def _chunk(self, group: int, column: str) -> pq.ColumnChunkMetaData:
         paths = [each.path for each in self._metadata.schema]
         return self._metadata.row_group(group).column(paths.index(column))
 
     def _read(self, groups: Sequence[int], columns: Sequence[str]) -> pa.Table:
-        options = {"metadata": self._metadata, "page_checksum_verification": True}
-        try:
-            with self.path.open() as source:
-                file = pq.ParquetFile(source, pre_buffer=False, **options)
-                return file.read_row_groups(groups, columns, use_threads=False)
-        except (OSError, pa.ArrowException) as error:
-            raise StoreError.damaged(self.path, f"is damaged: {error}") from None
+        with CheckedFile(self.path, self.file) as source:
+            file = pq.ParquetFile(source, metadata=self._metadata, pre_buffer=False)
+            return file.read_row_groups(groups, columns, use_threads=False)

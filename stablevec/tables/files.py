@@ -1,4 +1,4 @@
-"""Finding and opening the files that paths, folders, globs and s3:// addresses name."""
+"""Finding and opening the files that paths, folders, globs and buckets' addresses name."""
 
 import csv
 import io

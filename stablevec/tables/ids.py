@@ -34,8 +34,6 @@ def read_ids(clients: Ids, file: FilePath | None) -> pa.StringArray:
     for each in ids:
         if not isinstance(each, str | Integral) or "\0" in str(each) or each == "":
             raise InputError(f"{each!r} is no id. Give whole numbers, or text in UTF-8.")
-    if not ids:
-        raise InputError("Name the clients to forget, or give `file`.")
     return pa.array(map(str, ids), pa.string()).unique()
 
 

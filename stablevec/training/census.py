@@ -21,6 +21,7 @@ from stablevec.options import Admission, Training
 from stablevec.progress import progress
 from stablevec.training.association import Association
 from stablevec.training.pairs import count_pairs, count_type
+from stablevec.training.screen import OPEN, Screen
 
 # A session is a bot's if it has more events than this, and so many times the median session's.
 BOT_EVENTS, BOT_RATIO = 2000, 100
@@ -51,17 +52,19 @@ class _Visits(NamedTuple):
     lengths: Counter[int]
 
 
-def take_census(shards: Shards, admission: Admission, training: Training, text: bool) -> Census:
+def take_census(
+    shards: Shards, admission: Admission, training: Training, text: bool, screen: Screen = OPEN
+) -> Census:
     """The vocabulary is the named, frequent pages with a neighbour: most visited first."""
     with progress("Counting pairs", 3) as advance:
-        sessions = shards.parts.kept(if_free=True)
+        sessions = screen.events(shards).parts.kept(if_free=True)
         visits, bots = _visits(sessions), 0
-        if not text and max(visits.lengths) > (most := _longest(visits.lengths)):
+        if not text and max(visits.lengths, default=0) > (most := _longest(visits.lengths)):
             sessions = sessions.map(partial(_without_sessions_over, most)).kept(if_free=True)
             bots, visits = visits.events.sum(), _visits(sessions)
             bots -= visits.events.sum()
         advance(1)
-        named = visits.clients >= admission.min_clients
+        named = screen.named(shards.pages, visits.clients, admission)
         frequent = visits.events >= admission.min_count
         keys = pa.table({"events": -visits.events, "page": shards.pages})
         ranked = pc.sort_indices(keys, [("events", "ascending"), ("page", "ascending")]).to_numpy()

@@ -1,4 +1,4 @@
-"""The storage contract, on a local disk and on S3."""
+"""The storage contract, on a disk and in each kind of bucket."""
 
 import io
 import subprocess
@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
+from clouds import SECRETS
 from logs import SMALL, day, read, rows_of, vectors
 from obstore.exceptions import GenericError
 from obstore.store import S3Store
@@ -18,9 +19,9 @@ from stablevec.feast import definitions
 from stablevec.filesystem import buckets, locate
 
 
-@pytest.fixture(params=["local", "s3"])
-def root(request, tmp_path):
-    return locate(request.getfixturevalue("bucket") if request.param == "s3" else tmp_path) / "x"
+@pytest.fixture(params=["local", "s3", "gs", "az"])
+def root(request, new_bucket, tmp_path):
+    return locate(tmp_path if request.param == "local" else new_bucket(request.param)) / "x"
 
 
 def test_the_operations(root):
@@ -68,6 +69,17 @@ def test_a_store_under_an_odd_name(root, events, name):
     assert store.sql("select page from pages order by 1")["page"] == pages["page"].sort()
 
 
+def test_a_large_file_is_written_in_parts(root):
+    content = bytes(range(256)) * 70_000
+    with (root / "large").create() as file:
+        file.write(content)
+    with (root / "large").open() as file:
+        assert (
+            file.read_at(3, len(content) - 3) + file.read_at(1 << 25, 0)
+            == b"\xfd\xfe\xff" + content
+        )
+
+
 def test_one_of_many_racing_puts_wins(root):
     with ThreadPoolExecutor(8) as pool:
         won = list(pool.map(lambda n: (root / "a").put(b"%d" % n, root / "scratch"), range(8)))
@@ -111,9 +123,7 @@ def test_the_life_of_a_store(root, grown, events, tmp_path, monkeypatch):
     assert [each[0].as_py() for each in counts.columns] == [78, 25]
     assert (store.audit().problems, store.audit().notes) == ([], [])
     assert not any(home.rglob("*.duckdb_extension"))
-    assert not any(
-        b"dummysecret" in path.read() or b"DUMMYID" in path.read() for path in root.walk()
-    )
+    assert not any(secret.encode() in path.read() for path in root.walk() for secret in SECRETS)
     path = next(path for path in (root / "data").walk() if path.name.endswith("contexts.parquet"))
     path.put(path.read()[::-1], root / "data", replace=True)
     assert path.name in store.audit().problems[0].detail
@@ -135,6 +145,7 @@ for turn in range(3):
 """
 
 
+@pytest.mark.parametrize("root", ["local", "s3"], indirect=True)
 def test_five_racing_processes_lose_nothing_and_duplicate_nothing(root, events, tmp_path):
     pq.write_table(events, file := tmp_path / "events.parquet")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -178,10 +189,33 @@ def test_a_commit_whose_answer_is_lost(bucket, events, monkeypatch, arrives):
     assert Store(bucket).audit().ok
 
 
-def test_errors_name_the_cause_but_no_credentials(bucket, cli):
-    refused = cli("audit", "--store", "s3://id:hunter2@bucket/x")
-    assert refused.code == 2 and "hunter2" not in refused.err
-    assert "NoSuchBucket" in cli("audit", "--store", f"{bucket}-typo/x").err
+@pytest.mark.parametrize(
+    ("scheme", "code"),
+    [("s3", "NoSuchBucket"), ("gs", "NoSuchBucket"), ("az", "ContainerNotFound")],
+)
+def test_errors_name_the_cause_but_no_credentials(new_bucket, cli, scheme, code):
+    bucket = new_bucket(scheme)
+    for address in (f"{scheme}://id:hunter2@bucket/x", f"{bucket}/x?sv=1&sig=hunter2"):
+        refused = cli("audit", "--store", address)
+        assert refused.code == 2 and "hunter2" not in refused.err
+    assert code in cli("audit", "--store", f"{bucket}-typo/x").err
     answer = "status code: 403 Forbidden: <Code>InvalidAccessKeyId</Code><AWSAccessKeyId>AKIA1"
     failure = buckets.failure_at(locate(bucket), GenericError(answer))
     assert isinstance(failure, PermissionError) and str(failure) == f"{bucket}: InvalidAccessKeyId."
+
+
+def test_a_wrong_key_is_refused_and_not_shown(new_bucket, events, monkeypatch, cli):
+    store = Store(bucket := new_bucket("az"))
+    store.train("app", events, until=day(30), **SMALL)
+    monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", "d3Jvbmc=")
+    refused = cli("sql", "from pages", "--store", bucket)
+    assert (refused.code, refused.err) == (2, f"Error: {bucket}/commits: AuthorizationFailure.\n")
+
+
+@pytest.mark.parametrize("root", ["s3", "gs", "az"], indirect=True)
+def test_sql_joins_the_users_own_files_in_the_bucket(root, events):
+    store = Store(str(root / "store"))
+    store.train("app", events, until=day(30), **SMALL)
+    files = f"{put_events(root / 'log', events)}/day=1/*.parquet"
+    query = f"select count(*) from '{files}' join pages using (page)"
+    assert 5000 < store.sql(query)[0][0].as_py() <= 6000

@@ -56,9 +56,9 @@ def test_a_revert_withdraws_pages_and_clients_from_then_on(feast, grown, store, 
 
     assert "null from the revert" in str(grown.pool(events, as_of=day(92)))
     assert served() == [2, None, None]
-    corrected = grown.refresh(events, until=day(90))
+    corrected = grown.refresh(events, until=day(90), readmit=True)
     assert corrected.version == 5 and corrected.effective_at > run.effective_at
-    assert grown.refresh(events, until=day(90)).repeated
+    assert grown.refresh(events, until=day(90), readmit=True).repeated
     assert (served(), served(run.effective_at), served(day(93))) == (
         [2, 5, None],
         [2, None, None],

@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from logs import contents, day, holders
-from writes import WRITES, at_each_step, prepare
+from logs import contents, day, holders, naming
+from writes import UPKEEP, WRITES, at_each_step, prepare
 
 from stablevec import InputError, Store, StoreError, clock
 from stablevec.filesystem.local import DiskLocation
@@ -75,7 +75,7 @@ def test_a_kill_at_any_step_leaves_whole_commits(write, store, events, tmp_path)
     for left in killed.values():
         committed = changes(left) > length
         assert seen_by_stablevec(left) == (after if committed else before)
-        if not committed or write not in ("revert", "forget", "prune"):  # of several files each
+        if not committed or write not in UPKEEP:
             assert seen_by_duckdb(left) in (before, after if committed else before)
             assert seen_by_globs(left) in (rows_before, rows_after if committed else rows_before)
         assert not CommitLog(left).numbers() or Store(left).audit().ok
@@ -84,13 +84,17 @@ def test_a_kill_at_any_step_leaves_whole_commits(write, store, events, tmp_path)
         assert seen_by_globs(left) == rows_after and Store(left).audit().ok
         if write == "forget":
             assert not holders(left, "c7")
+        if write == "forget in lineage":
+            assert not naming(left, "user-4711")
 
 
 @pytest.mark.parametrize("write", WRITES)
 def test_a_full_disk_at_any_step_loses_nothing(write, store, events, tmp_path):
     path = prepare(write, store.path, events)
     length = changes(path)
-    for failing in itertools.count(0, {"import": 5, "train": 3, "refresh": 2}.get(write, 1)):
+    for failing in itertools.count(
+        0, {"import": 5, "train": 3, "drop": 3, "refresh": 2}.get(write, 1)
+    ):
         copy, steps = shutil.copytree(path, tmp_path / str(failing)), itertools.count()
 
         def fill(steps=steps, failing=failing):

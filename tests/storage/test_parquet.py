@@ -7,6 +7,7 @@ import pytest
 
 from stablevec.filesystem import locate
 from stablevec.storage import parquet
+from stablevec.storage.checked import verify
 from stablevec.storage.schemas import ROW_GROUP, VECTOR, to_lists
 
 
@@ -16,7 +17,7 @@ def test_a_row_groups_vectors_are_the_last_bytes_of_their_chunk(tmp_path, dim, c
     matrix = np.random.default_rng(0).random((ROW_GROUP + 5, dim), np.float32) ** (not constant)
     path, schema = locate(tmp_path / "a.parquet"), pa.schema({"embedding": VECTOR})
     file = parquet.write_table(path, schema, [pa.table([to_lists(matrix)], schema=schema)])
-    parquet.verify(path, file)
+    verify(path, file)
     metadata, content = pq.read_metadata(path), path.read()
     for group, vectors in enumerate(np.split(matrix, [ROW_GROUP])):
         chunk = metadata.row_group(group).column(0)

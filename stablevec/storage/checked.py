@@ -1,0 +1,118 @@
+"""Reading any part of a stored file, and getting the bytes that were written or an error.
+
+A manifest cuts each file into spans and holds a CRC-32 of each. A large column chunk is a span of
+its own, and so is the footer, so a reader checks little more than it reads. Parquet's own page
+checksums would leave out the page headers and the footer.
+"""
+
+import io
+import zlib
+from bisect import bisect_right
+from functools import lru_cache
+from itertools import pairwise
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from stablevec.errors import StoreError
+from stablevec.filesystem import Location, Status
+from stablevec.storage.manifest import DataFile
+
+SMALL_CHUNK = 1 << 14  # bytes below which neighbouring column chunks share a span
+
+
+def spans_of(file: io.BufferedRandom, metadata: pq.FileMetaData, size: int) -> str:
+    """Each span's end and CRC-32 in hexadecimal, as "end:crc end:crc"."""
+    cuts = {0, size - metadata.serialized_size - 8, size}  # 8 bytes follow the footer
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            start = chunk.dictionary_page_offset or chunk.data_page_offset
+            if chunk.total_compressed_size >= SMALL_CHUNK:
+                cuts |= {start, start + chunk.total_compressed_size}
+    file.seek(0)
+    return " ".join(
+        f"{end:x}:{zlib.crc32(file.read(end - start)):x}" for start, end in pairwise(sorted(cuts))
+    )
+
+
+def verify(path: Location, file: DataFile) -> None:
+    """Check the whole file against its SHA-256."""
+    _status(path, file)
+    if path.sha256() != file.sha256:
+        raise StoreError.damaged(path)
+
+
+def verify_once(path: Location, file: DataFile) -> None:
+    """As `verify`, but a file that has passed is not read again until it changes."""
+    _verify_cached(path, file, _status(path, file).identity)
+
+
+@lru_cache(maxsize=20_000)
+def _verify_cached(path: Location, file: DataFile, identity: object) -> None:
+    verify(path, file)
+
+
+def _status(path: Location, file: DataFile) -> Status:
+    if not (status := path.status()):
+        raise StoreError.damaged(path, "is missing")
+    if status.size != file.bytes:
+        raise StoreError.damaged(path)
+    return status
+
+
+@lru_cache(maxsize=1000)
+def _parsed(spans: str) -> tuple[list[int], list[int]]:
+    """The spans' bounds, from 0, and their CRCs."""
+    numbers = [int(number, 16) for number in spans.replace(":", " ").split()]
+    return [0, *numbers[::2]], numbers[1::2]
+
+
+class CheckedFile(io.RawIOBase):
+    """A stored file, open for reading. One of format 1 or 2 has no spans, and is checked whole."""
+
+    def __init__(self, path: Location, file: DataFile) -> None:
+        _status(path, file)
+        if not file.spans:
+            verify_once(path, file)
+        self._path, self._size, self._source, self._position = path, file.bytes, path.open(), 0
+        self._bounds, self._crcs = _parsed(file.spans)
+        # The spans that were read last, and where they start: a page's body follows its header.
+        self._held, self._held_from = b"", 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        self._position = end = self._size if size < 0 else min(start + size, self._size)
+        if not self._crcs:
+            return self._source.read_at(end - start, start)
+        if not self._held_from <= start <= end <= self._held_from + len(self._held):
+            self._hold(start, end)
+        return self._held[start - self._held_from : end - self._held_from]
+
+    def metadata(self) -> pq.FileMetaData:
+        """The footer. Arrow by itself would read 64 KB, and so the columns before it too."""
+        self.seek(-8, io.SEEK_END)
+        self.seek(-8 - int.from_bytes(self.read(4), "little"), io.SEEK_END)
+        return pq.read_metadata(pa.BufferReader(self.read()))
+
+    def close(self) -> None:
+        if source := getattr(self, "_source", None):  # also called if opening failed
+            source.close()
+        super().close()
+
+    def _hold(self, start: int, end: int) -> None:
+        bounds = self._bounds
+        spans = range(bisect_right(bounds, start) - 1, bisect_right(bounds, end - 1))
+        first = bounds[spans.start]
+        content = self._source.read_at(bounds[spans.stop] - first, first)
+        for span in spans:
+            part = memoryview(content)[bounds[span] - first : bounds[span + 1] - first]
+            if zlib.crc32(part) != self._crcs[span]:
+                raise StoreError.damaged(self._path)
+        self._held, self._held_from = content, first

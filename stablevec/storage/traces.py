@@ -1,0 +1,64 @@
+"""The traces of forgotten clients and pages in a stored table: finding them, and removing them.
+
+A table is treated by the names of its columns, so a new table needs no code here.
+"""
+
+import json
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stablevec.filesystem import Location
+from stablevec.options import Reading
+from stablevec.storage import parquet
+from stablevec.storage.manifest import DataFile
+from stablevec.storage.redaction import Redactor
+
+# Each list of other pages, with the lists that have a figure for each of them.
+PAGE_LISTS = {"candidates": ("distances", "similarities"), "sources": (), "neighbours": ()}
+NAMING_COLUMNS = ("client_id", "page", "path", *PAGE_LISTS)
+
+
+class Traces(NamedTuple):
+    """Those columns of a file that can hold a name, as they are and as they should be."""
+
+    rows: pa.Table
+    left: pa.Table
+
+
+def find(path: Location, file: DataFile, redactor: Redactor, reading: Reading) -> Traces | None:
+    """None if neither a file's rows nor its metadata name a forgotten client or page."""
+    with parquet.open_checked(path, file) as stored:
+        schema = stored.schema_arrow
+        rows = stored.read([name for name in schema.names if name in NAMING_COLUMNS])
+    left = without_traces(rows, redactor, reading)
+    described = Reading.model_validate(json.loads(schema.metadata[b"stablevec"])["reading"])
+    clean = left.equals(rows) and redactor.reading(described) == described
+    return None if clean else Traces(rows, left)
+
+
+def without_traces(rows: pa.Table, redactor: Redactor, reading: Reading) -> pa.Table:
+    """`rows` without those of forgotten clients and pages, and without their names in others."""
+    if "client_id" in rows.column_names:
+        rows = rows.filter(~redactor.clients.holds(rows["client_id"]))
+    if "page" in rows.column_names:
+        rows = rows.filter(~redactor.hides(rows["page"]))
+    columns = dict(zip(rows.column_names, rows.columns, strict=True))
+    if "path" in columns:
+        paths = [redactor.path(path, reading) for path in rows["path"].to_pylist()]
+        columns["path"] = pa.array(paths, pa.string())
+    for name in PAGE_LISTS.keys() & columns.keys():
+        pages = pc.list_flatten(rows[name]).combine_chunks().dictionary_encode()
+        if (hidden := redactor.hides(pages.dictionary)).any():
+            for each in {name, *PAGE_LISTS[name]} & columns.keys():
+                columns[each] = _filter_lists(rows[each], ~hidden[pages.indices.to_numpy()])
+    return pa.table(columns, schema=rows.schema)
+
+
+def _filter_lists(column: pa.ChunkedArray, keep: np.ndarray) -> pa.ListArray:
+    lists = column.combine_chunks()
+    lengths = np.bincount(pc.list_parent_indices(lists).to_numpy()[keep], minlength=len(lists))
+    offsets = np.append(0, np.cumsum(lengths)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, lists.flatten().filter(keep), lists.type)

@@ -45,16 +45,20 @@ def without_traces(rows: pa.Table, redactor: Redactor, reading: Reading) -> pa.T
         rows = rows.filter(~redactor.clients.holds(rows["client_id"]))
     if "page" in rows.column_names:
         rows = rows.filter(~redactor.hides(rows["page"]))
-    columns = dict(zip(rows.column_names, rows.columns, strict=True))
-    if "path" in columns:
+    if "path" in rows.column_names:
         paths = [redactor.path(path, reading) for path in rows["path"].to_pylist()]
-        columns["path"] = pa.array(paths, pa.string())
-    for name in PAGE_LISTS.keys() & columns.keys():
+        rows = _with_column(rows, "path", pa.array(paths, pa.string()))
+    for name in PAGE_LISTS.keys() & rows.column_names:
         pages = pc.list_flatten(rows[name]).combine_chunks().dictionary_encode()
         if (hidden := redactor.hides(pages.dictionary)).any():
-            for each in {name, *PAGE_LISTS[name]} & columns.keys():
-                columns[each] = _filter_lists(rows[each], ~hidden[pages.indices.to_numpy()])
-    return pa.table(columns, schema=rows.schema)
+            keep = ~hidden[pages.indices.to_numpy()]
+            for each in {name, *PAGE_LISTS[name]}.intersection(rows.column_names):
+                rows = _with_column(rows, each, _filter_lists(rows[each], keep))
+    return rows
+
+
+def _with_column(rows: pa.Table, name: str, values: pa.Array) -> pa.Table:
+    return rows.set_column(rows.column_names.index(name), rows.field(name), values)
 
 
 def _filter_lists(column: pa.ChunkedArray, keep: np.ndarray) -> pa.ListArray:

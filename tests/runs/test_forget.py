@@ -77,6 +77,12 @@ def test_an_id_leaves_the_manifests_of_an_older_format(tmp_path):
     assert not naming(store.path, ID) and clean(store) and store.space("app").pages() == pages
 
 
+def test_only_files_that_name_the_client_are_written_again(space, store, log):
+    space.pool(log, as_of=day(40), method="vlad", centres=2)
+    assert [rewrite.key for rewrite in store.forget(ID).rewrites] == ["clients"]
+    assert store.forget(ID).repeated and clean(store)
+
+
 def test_a_dropped_spaces_manifests_give_an_id_up_too(store, log):
     store.train("app", log, until=day(30), where=f"client_id <> '{ID}'", **SMALL)
     store.drop("app")

@@ -183,7 +183,7 @@ def test_other_online_stores_get_the_same_rows(tmp_path, space):
     assert stored(other) == stored(bulk)
 
 
-def test_a_redis_cluster_and_key_expiry(tmp_path, space, start_redis):
+def test_a_redis_cluster_and_key_expiry(tmp_path, space, store, start_redis):
     redis = pytest.importorskip("redis")
     port = start_redis("--cluster-enabled", "yes", "--cluster-port", str(free_port()))
     node = redis.Redis("127.0.0.1", port)
@@ -194,6 +194,10 @@ def test_a_redis_cluster_and_key_expiry(tmp_path, space, start_redis):
     feast.materialize(day(0), day(40))
     assert online(feast, CLIENTS, "abc") == offline(feast, CLIENTS, "abc", day(40))
     assert {0 < node.ttl(key) <= 999 for key in node.scan_iter()} == {True}
+    (tmp_path / "feature_store.yaml").unlink()  # so that the next run must find the row
+    store.forget("a")
+    feast.materialize(day(0), day(40))
+    assert versions(online(feast, CLIENTS, "ab")) == [None, 1]
 
 
 def test_a_redis_that_refuses_writes_fails_the_run(tmp_path, space, start_redis):

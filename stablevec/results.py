@@ -289,6 +289,7 @@ class Erasure(Record):
     pages: int = 0  # newly forgotten
     unseen: int = 0  # of the given ids and names, those that no row had
     snapshots: list[str] = Field(default_factory=list)  # the commits whose snapshots are withdrawn
+    lacks_null_rows: bool = False  # since it pruned a file that was too damaged to be read
     # Each rewrite is this commit's file `<table>.<its place here>`, and each commit that is
     # amended gets the file `manifest.<its place here>` as its manifest.
     rewrites: list[Rewrite] = Field(default_factory=list)

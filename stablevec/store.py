@@ -12,7 +12,7 @@ from stablevec import clock
 from stablevec.clock import When
 from stablevec.errors import InputError
 from stablevec.keywords import File, ImportOptions, TrainOptions, takes_options
-from stablevec.repo import erasing_online
+from stablevec.repo import audit_online, erase_everywhere
 from stablevec.reports.audit import Audit, audit
 from stablevec.results import Erasure
 from stablevec.runs import checks
@@ -112,9 +112,16 @@ class Store:
             self._commits.layout, self._commits.existing().read(), moment, query, params
         )
 
-    def audit(self) -> Audit:
-        """Check every file and guarantee again. `ok` tells whether all hold."""
-        return audit(self._commits.existing())
+    def audit(self, repo: File | None = None) -> Audit:
+        """Check every file and guarantee again. `ok` tells whether all hold.
+
+        What was forgotten is also looked for in the online stores of `repo` and of the Feast repo
+        around the store.
+        """
+        result = audit(self._commits.existing())
+        if result.ok:
+            audit_online(self._commits, repo, result)
+        return result
 
     def forget(
         self,
@@ -137,10 +144,9 @@ class Store:
         ids, names = read_ids(clients, file), page_names(pages)
         if not len(ids) and not len(names):
             raise InputError("Name the clients or pages to forget, or give `file`.")
-        root = self._commits.existing().layout.root
-        with erasing_online(root, repo, dry_run, clients=ids, pages=names) as views:
-            erasure = self._erase("", partial(plan_forget, clients=ids, pages=names), dry_run)
-        return check_whole(erasure.model_copy(update={"views": views}))
+        erase = partial(self._erase, "", partial(plan_forget, clients=ids, pages=names), dry_run)
+        log = self._commits.existing()
+        return check_whole(erase_everywhere(log, repo, erase, ids, names, dry_run=dry_run))
 
     def prune(
         self,
@@ -175,10 +181,8 @@ class Store:
         """
         from stablevec.runs.prune import plan_drop
 
-        root = self._commits.existing().layout.root
-        with erasing_online(root, repo, dry_run, space=space) as views:
-            erasure = self._erase(space, plan_drop, dry_run)
-        return erasure.model_copy(update={"views": views})
+        erase = partial(self._erase, space, plan_drop, dry_run)
+        return erase_everywhere(self._commits.existing(), repo, erase, space=space, dry_run=dry_run)
 
     def migrate(self) -> list[str]:
         """Bring the store to this release's format, as any write would. Returns the steps taken."""

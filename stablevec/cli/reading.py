@@ -27,12 +27,19 @@ def sql(
     output.print_table(stablevec.Store(store).sql(query, known_at=known_at), form)
 
 
-def audit(store: StorePath = "store", form: Output = Format.table) -> None:
+def audit(
+    repo: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A Feast repo to check, beside the store's own."),
+    ] = None,
+    store: StorePath = "store",
+    form: Output = Format.table,
+) -> None:
     """Check every file and guarantee. Exits 1 on a fault."""
     from stablevec.reports.audit import CHECKS
 
-    result = stablevec.Store(store).audit()
-    rows = [(each.check, "FAILED", each.detail) for each in result.problems]
+    result = stablevec.Store(store).audit(repo)
+    rows = [(each.check, "FAILED", in_flags(each.detail)) for each in result.problems]
     rows += [(each.check, "note", each.detail) for each in result.notes]
     rows += [(check, "ok", "") for check in result.passed]
     rows.sort(key=lambda row: CHECKS.index(row[0]))

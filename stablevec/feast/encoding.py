@@ -3,6 +3,7 @@
 Every fixed part is cut from what those serializers return for a sample.
 """
 
+import re
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TypeAlias
@@ -27,6 +28,12 @@ FIELDS = {
     ValueType.INT64: "int64_val",
     ValueType.DOUBLE: "double_val",
 }
+# A serialized entity key of one join key, in serialization 3 or 2. Its numbers have four bytes.
+_KEY = re.compile(
+    rb"(?:\x01\0\0\0\x02\0\0\0.{4}|\x02\0\0\0)[^\0-\x1f]+"  # the join key's name
+    rb"(?:(?P<text>\x02)|[\x03\x04])\0\0\0(?P<length>.{4})(?P<id>.*)",  # a string or an integer
+    re.DOTALL,
+)
 _NONE = pa.scalar(None)
 
 
@@ -82,6 +89,16 @@ def sample_key(view: FeatureView) -> EntityKey:
     return entity_key(
         view, "" if view.entity_columns[0].dtype.to_value_type() == ValueType.STRING else 0
     )
+
+
+def id_in(key: bytes) -> str | None:
+    """The id in a serialized entity key, or None if `key` is not exactly one."""
+    match = _KEY.fullmatch(key)
+    if not match or int.from_bytes(match["length"], "little") != len(match["id"]):
+        return None
+    if match["text"]:
+        return match["id"].decode(errors="replace")
+    return str(int.from_bytes(match["id"], "little", signed=True))
 
 
 def feast_rows(block: EncodedRows, view: FeatureView) -> list[FeastRow]:

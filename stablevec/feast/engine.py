@@ -1,5 +1,6 @@
 """The compute engine behind `feast materialize`: Feast's local one, with our views in bulk."""
 
+import logging
 from collections.abc import Sequence
 from copy import copy
 from datetime import datetime
@@ -69,22 +70,27 @@ class StablevecEngine(LocalComputeEngine):
     ) -> MaterializationJob:
         """Bring every version of the view up to date, so that none is left to serve old rows."""
         store, config, name = self.online_store, self.repo_config, task.feature_view.name
-        current, *others = online_copies(store, config, registry, name)
+        copies = online_copies(store, config, registry, name)
+        current = copies[0]
         if twin := neighbours(store, config, registry, name).get(current.table.address):
             raise InputError(
                 f"{name} and {twin} would overwrite each other in the online table "
                 f"{current.table.address}. Give one of them another name, or a shorter one."
             )
-        with one_at_a_time(StoredView.of(current.table.view, config).history.layout.root):
-            if not current.is_kept():  # on SQLite, `feast apply` makes none for a new version
+        history = StoredView.history_of(current.table.view, config)
+        with one_at_a_time(history.layout.root):
+            if history.dropped:
+                message = "%s is emptied: its space was dropped. Run `feast apply` to remove it."
+                logging.getLogger(__name__).warning(message, name)
+            elif not current.is_kept():  # on SQLite, `feast apply` makes none for a new version
                 store.update(config, [], [current.table.view], [], [], partial=True)
-            self._bring_up_to_date(current, task)
-            served = {each.table.address for each in [current, *others] if each.reachable}
-            for other in filter(OnlineCopy.is_kept, others):
-                if other.reachable and StoredView.can_serve(other.table.view, config):
-                    self._bring_up_to_date(other, task)
-                elif other.reachable or other.table.address not in served:
-                    other.retire()
+            served = {each.table.address for each in copies if each.reachable}
+            for each in filter(OnlineCopy.is_kept, copies):
+                must_serve = each.current and not history.dropped
+                if must_serve or (each.reachable and StoredView.can_serve(each.table.view, config)):
+                    self._bring_up_to_date(each, task)
+                elif each.reachable or each.table.address not in served:
+                    each.retire()
         job_id = f"{name}-{task.start_time}-{task.end_time}"
         return LocalMaterializationJob(job_id, MaterializationJobStatus.SUCCEEDED)
 

@@ -1,9 +1,11 @@
-"""Erasing from the online store of a Feast repo, as `forget` and `drop` do."""
+"""The online store of a Feast repo, as `forget` and `drop` erase from it and `audit` checks it."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
 from feast import FeatureStore, FeatureView
@@ -15,8 +17,17 @@ from stablevec.feast.serving import OnlineCopy, one_at_a_time
 from stablevec.feast.versions import online_copies
 from stablevec.feast.views import POOLING, SPACE, StoredView
 from stablevec.filesystem import Location
+from stablevec.storage import forgotten
 from stablevec.storage.commits import CommitLog
-from stablevec.storage.manifest import Commit
+from stablevec.storage.history import History
+
+
+class Target(NamedTuple):
+    """What an erasure removes: clients and pages from all spaces, or one whole space."""
+
+    clients: pa.StringArray
+    pages: pa.StringArray
+    space: str
 
 
 class ServingRepo:
@@ -25,66 +36,78 @@ class ServingRepo:
     def __init__(self, folder: Path, root: Location) -> None:
         if not (folder / "feature_store.yaml").is_file():
             raise InputError(f"`repo` {folder} is no Feast repo: it has no feature_store.yaml.")
-        with _explained(f"Nothing was erased, since the Feast repo {folder} cannot be opened."):
+        with _explained(f"Nothing was done, since the Feast repo {folder} cannot be opened."):
             self._feast = feast = FeatureStore(str(folder.absolute()))
             self._online = get_online_store_from_config(feast.config.online_store)
             self._root, self._copies = root, list[OnlineCopy]()
             for view in filter(StoredView.is_ours, feast.list_feature_views()):
                 copies = online_copies(self._online, feast.config, feast.registry, view.name)
-                self._copies += [each for each in copies if self._holds(each.table.view, view)]
+                self._copies += [
+                    each for each in copies if self._is_of_store(each.table.view, view)
+                ]
 
-    def views(self, clients: bool = False, pages: bool = False, space: str = "") -> list[str]:
-        """The names of the views of clients, of pages, or of all that is in `space`."""
-        return sorted(
-            {
-                view.name
-                for view in (copy.table.view for copy in self._copies)
-                if view.tags[SPACE] == space or (clients if view.tags[POOLING] else pages)
-            }
-        )
+    def views(self, target: Target) -> list[str]:
+        """The names of the views that may hold some of `target`."""
+        return sorted({copy.table.view.name for copy in self._holding(target)})
 
-    def delete(self, views: list[str], keys: pa.StringArray) -> None:
-        """Delete the rows of these client ids or page names from `views`."""
-        with self._erasing(views) as copies:
+    def erase(self, target: Target) -> None:
+        with self._erasing():
+            copies = [copy for copy in self._holding(target) if copy.is_kept()]
             for copy in copies:
-                _, ids = typed_ids(keys, copy.table.view)
-                copy.delete(copy.table.keys_of(ids))
-            for copy in copies:
-                self._precompute_again(copy, typed_ids(keys, copy.table.view)[1])
+                if copy.table.view.tags[SPACE] == target.space:
+                    copy.empty()
+                else:
+                    copy.delete(copy.table.keys_of(_ids(target, copy)))
+            for copy in copies:  # once every view has given them up
+                self._precompute_again(copy, _ids(target, copy))
+            if copies:
+                copies[0].table.compact()
 
-    def empty(self, views: list[str]) -> None:
-        """Delete every row of `views`."""
-        with self._erasing(views) as copies:
-            for copy in copies:
-                copy.empty()
-
-    def note_erasure(self, before: list[Commit], after: list[Commit]) -> None:
+    def note_erasure(self, before: History, after: History) -> None:
         """Record that the erasure between these states of the store has reached this repo."""
-        with self._erasing(self.views(clients=True, pages=True), compact=False) as copies:
-            for copy in copies:
-                copy.note_erasure(before, after)
+        with self._erasing():
+            for copy in self._copies:
+                space = copy.table.view.tags[SPACE]
+                copy.note_erasure(replace(before, space=space), replace(after, space=space))
 
-    def _holds(self, version: FeatureView, current: FeatureView) -> bool:
+    def count_forgotten(self, store: History) -> dict[str, int | None]:
+        """How many forgotten ids or names each view still has. None if its store cannot tell."""
+        counts: dict[str, int | None] = {}
+        lists = [forgotten.read(store, kind) for kind in (forgotten.PAGES, forgotten.CLIENTS)]
+        with _explained(f"The online store of {self._feast.config.repo_path} cannot be read."):
+            for copy in self._copies:
+                view = copy.table.view
+                if len(listed := lists[bool(view.tags[POOLING])]) and copy.is_kept():
+                    ids, earlier = copy.ids(), counts.get(view.name) or 0
+                    counts[view.name] = (
+                        None if ids is None else max(earlier, int(listed.holds(ids.unique()).sum()))
+                    )
+        return counts
+
+    def _holding(self, target: Target) -> list[OnlineCopy]:
+        def holds(view: FeatureView) -> bool:
+            return view.tags[SPACE] == target.space or len(_keys(target, view)) > 0
+
+        return [copy for copy in self._copies if holds(copy.table.view)]
+
+    def _is_of_store(self, version: FeatureView, current: FeatureView) -> bool:
         """Whether a version of a view is of our store. An old one may name it by a former path."""
         root, now = (StoredView.root(view, self._feast.config) for view in (version, current))
         root = root if root == now or CommitLog(root).numbers() else now
         return os.path.realpath(root.path) == os.path.realpath(self._root.path)
 
     @contextmanager
-    def _erasing(self, views: list[str], compact: bool = True) -> Iterator[list[OnlineCopy]]:
+    def _erasing(self) -> Iterator[None]:
         repo = self._feast.config.repo_path
         failure = f"The online store of {repo} was not erased from. Run this again."
         with one_at_a_time(self._root), _explained(failure):
-            copies = [each for each in self._copies if each.table.view.name in views]
-            yield [copy for copy in copies if copy.is_kept()]
-            if copies and compact:
-                copies[0].table.compact()
+            yield
 
     def _precompute_again(self, copy: OnlineCopy, ids: pa.Array) -> None:
         """Feast fails a request for an entity without a precomputed row. So one that a service's
         other views still know gets its row again, with nulls for our features."""
         feast, view = self._feast, copy.table.view
-        for service in copy.services() if copy.current else []:
+        for service in copy.services() if copy.current and len(ids) else []:
             entities, known = [entity_key(view, each) for each in ids.to_pylist()], set[int]()
             for projection in service.feature_view_projections:
                 other = feast.registry.get_any_feature_view(projection.name, feast.project)
@@ -96,6 +119,14 @@ class ServingRepo:
                 feast.precompute_feature_service(
                     service.name, entity_keys=[entities[at] for at in known]
                 )
+
+
+def _keys(target: Target, view: FeatureView) -> pa.StringArray:
+    return target.clients if view.tags[POOLING] else target.pages
+
+
+def _ids(target: Target, copy: OnlineCopy) -> pa.Array:
+    return typed_ids(_keys(target, copy.table.view), copy.table.view)[1]
 
 
 def _has_values(row: dict | None) -> bool:

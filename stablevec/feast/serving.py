@@ -23,7 +23,7 @@ from feast.infra.registry.base_registry import BaseRegistry
 
 from stablevec.compute import parallel
 from stablevec.feast import compat
-from stablevec.feast.encoding import EncodedRows, encode, typed_ids
+from stablevec.feast.encoding import EncodedRows, encode, id_in, typed_ids
 from stablevec.feast.online import Table
 from stablevec.feast.online.other import OtherTable
 from stablevec.feast.online.table import NO_KEYS
@@ -31,15 +31,15 @@ from stablevec.feast.rows import OnlineContent, OnlineRows
 from stablevec.feast.views import StoredView
 from stablevec.filesystem import Location
 from stablevec.progress import progress
-from stablevec.results import Erasure, Run
-from stablevec.storage.manifest import Commit
+from stablevec.results import Run
+from stablevec.storage.history import History
 
 
 class Mark(NamedTuple):
     """What a copy was last made from."""
 
     run: str  # the commit id of the space's last run
-    erasure: str  # that of the store's last erasure
+    reset: str  # that of the last of `History.resets`, if there is one
     key_form: str
 
 
@@ -56,27 +56,22 @@ class OnlineCopy:
     reachable: bool = False  # whether any request can get it
 
     def is_kept(self) -> bool:
-        """Whether the online store has it. Of an unknown store, only older versions may lack."""
+        """Whether the online store has it. An unlisted store's current version is assumed."""
         return (self.current and isinstance(self.table, OtherTable)) or self.table.exists()
 
     def materialize(self, stored: StoredView, moment: datetime) -> None:
         """Make the copy hold what an offline read at `moment` gives."""
         content = OnlineContent.at(stored, moment)
         runs = [commit.id for _, commit in stored.history.entries(Run)]
-        mark = Mark(runs[-1], _erasure_ids(stored.history.commits)[-1], self.table.key_form)
-        held = self._read_mark()
-        outdated = held and (held.erasure, held.key_form) != (mark.erasure, mark.key_form)
-        if isinstance(self.table, OtherTable) and content.damage:
-            raise content.damage
+        held, mark = (
+            self._read_mark(),
+            Mark(runs[-1], _last_reset(stored.history), self.table.key_form),
+        )
         if held and held.run not in runs:  # first, so that two spaces are never served together
             self.empty()
-        elif isinstance(self.table, OtherTable):
-            if outdated:
-                self.empty()
-        elif outdated or not held or content.damage:
-            self.delete(others := self.table.keys_except(self._keys_of(content.keys())))
-            if outdated or len(others):
-                self.table.compact()
+        else:
+            outdated = held is not None and held._replace(run=mark.run) != mark
+            self._sweep(content, outdated, unknown=held is None)
         if held != mark:
             self._write_mark(mark)
         self.delete(self._keys_of(content.premature))
@@ -116,15 +111,37 @@ class OnlineCopy:
         services = self.registry.list_feature_services(self.table.config.project)
         return [each for each in services if each.precompute_online and self._feeds(each)]
 
-    def note_erasure(self, before: list[Commit], after: list[Commit]) -> None:
-        """The one erasure between these states of the store has been applied to the copy.
+    def note_erasure(self, before: History, after: History) -> None:
+        """The one erasure between these states of the space has been applied to the copy.
 
         That spares a store which cannot list its keys from being emptied by the next run.
         """
-        old, new = _erasure_ids(before), _erasure_ids(after)
         held = self._read_mark() if isinstance(self.table, OtherTable) else None
-        if held and held.erasure == old[-1] and len(new) == len(old) + 1:
-            self._write_mark(held._replace(erasure=new[-1]))
+        if held and held.reset == _last_reset(before) and after.resets[:-1] == before.resets:
+            self._write_mark(held._replace(reset=_last_reset(after)))
+
+    def ids(self) -> pa.StringArray | None:
+        """The ids that have a row, also a precomputed one. None if the store cannot tell."""
+        if isinstance(self.table, OtherTable) or self.table.hashes_keys:
+            return None
+        views = [compat.precomputed_view(each.name, self.table.view) for each in self.services()]
+        tables = [self.table, *(replace(self.table, view=view) for view in views)]
+        listed = [table.keys_except(NO_KEYS) for table in tables if table.exists()]
+        return pa.array(
+            [id_in(key) for keys in listed for key in keys.to_pylist()], pa.string()
+        ).drop_null()
+
+    def _sweep(self, content: OnlineContent, outdated: bool, unknown: bool) -> None:
+        """Delete the rows that `content` lacks, if the mark or damage says there may be any."""
+        if isinstance(self.table, OtherTable):
+            if content.damage:
+                raise content.damage
+            if outdated:
+                self.empty()
+        elif outdated or unknown or content.damage:
+            self.delete(strays := self.table.keys_except(self._keys_of(content.keys())))
+            if outdated or len(strays):
+                self.table.compact()
 
     def _feeds(self, service: FeatureService) -> bool:
         return any(each.name == self.table.view.name for each in service.feature_view_projections)
@@ -166,13 +183,8 @@ class OnlineCopy:
         compat.write_metadata(self.registry, project, self._mark_name, "/".join(mark))
 
 
-def _erasure_ids(commits: list[Commit]) -> list[str]:
-    """The commits after which the store cannot name some keys, after an empty id for none yet.
-
-    A pruned snapshot keeps its null rows, so `prune` is none of them.
-    """
-    erasures = [each for each in commits if isinstance(each.change, Erasure)]
-    return ["", *(each.id for each in erasures if each.change.kind != "prune")]
+def _last_reset(history: History) -> str:
+    return "".join(history.resets[-1:])
 
 
 @contextmanager

@@ -118,11 +118,15 @@ class StoredView:
         return _locate(view.tags[STORE], config.repo_path)
 
     @classmethod
+    def history_of(
+        cls, view: FeatureView, config: RepoConfig, known_at: datetime | None = None
+    ) -> History:
+        return CommitLog(cls.root(view, config)).existing().history(view.tags[SPACE], known_at)
+
+    @classmethod
     def of(cls, view: FeatureView, config: RepoConfig, known_at: datetime | None = None) -> Self:
         """Raises `InputError` if the store no longer holds what the view was defined for."""
-        tags = view.tags
-        log = CommitLog(cls.root(view, config)).existing()
-        history, pooling = checks.check_exists(log.history(tags[SPACE])), tags[POOLING]
+        history, pooling = checks.check_exists(cls.history_of(view, config)), view.tags[POOLING]
         dim = history.dim(pooling) if not pooling or pooling in history.poolings else None
         for field in view.features:
             if dim and field.vector_length not in (0, dim):
@@ -131,7 +135,7 @@ class StoredView:
                     f"{field.vector_length} numbers, but {history.space} now has {dim}. "
                     "Run `feast apply`, and read the view's latest version."
                 )
-        return cls(log.history(tags[SPACE], known_at) if known_at else history, pooling)
+        return cls(cls.history_of(view, config, known_at) if known_at else history, pooling)
 
     @classmethod
     def can_serve(cls, view: FeatureView, config: RepoConfig) -> bool:

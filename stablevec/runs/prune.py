@@ -32,14 +32,15 @@ def plan_prune(
     age: timedelta,
     damaged: bool,
 ) -> Draft[Erasure]:
-    eraser = Eraser(store)
+    eraser, lossy = Eraser(store), False
     for name in [space] if space else space_names(store.commits):
         history = History(store.layout, store.commits, name)
         files = _old_files(history, before, keep) if before or keep else {}
         if damaged:
             files |= _damaged_files(history.entries(Run), history)
         _empty(eraser, history, files)
-    return eraser.draft(Erasure(kind="prune", orphans=orphans(store, age)))
+        lossy |= any(not history.is_sound(entry.commit, key) for (_, key), entry in files.items())
+    return eraser.draft(Erasure(kind="prune", lacks_null_rows=lossy, orphans=orphans(store, age)))
 
 
 def plan_mend(history: History, pooling: str, times: Collection[datetime]) -> Draft[Erasure]:
@@ -51,7 +52,7 @@ def plan_mend(history: History, pooling: str, times: Collection[datetime]) -> Dr
         if run.as_of in times and commit.id not in standing
     ]
     _empty(eraser := Eraser(history), history, _damaged_files(replaced, history))
-    return eraser.draft(Erasure(kind="prune"))
+    return eraser.draft(Erasure(kind="prune", lacks_null_rows=True))
 
 
 def plan_drop(history: History) -> Draft[Erasure]:

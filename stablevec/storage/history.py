@@ -11,7 +11,7 @@ import pyarrow as pa
 from stablevec import clock
 from stablevec.errors import InputError, StoreError
 from stablevec.options import Pooling
-from stablevec.results import Erasure, PageRun, Rewrite, Run, Snapshot
+from stablevec.results import Change, Erasure, PageRun, Rewrite, Run, Snapshot
 from stablevec.storage import parquet
 from stablevec.storage.checked import verify
 from stablevec.storage.layout import Layout
@@ -81,14 +81,15 @@ class History:
         ]
 
     @property
-    def last_reset(self) -> str | None:
-        """The id of the last commit after which the files may not name all that was once served."""
-        for commit in reversed(self.commits):
-            change = commit.change
-            lacking = isinstance(change, Snapshot) and change.lacks_null_rows
-            if lacking or isinstance(change, Erasure):
-                return commit.id
-        return None
+    def resets(self) -> list[str]:
+        """The ids of the commits after which the files may not name all that was once served."""
+
+        def is_reset(change: Change) -> bool:
+            if not isinstance(change, Snapshot | Erasure) or change.space not in (None, self.space):
+                return False
+            return change.lacks_null_rows or change.kind in ("forget", "drop", "withdraw")
+
+        return [commit.id for commit in self.commits if is_reset(commit.change)]
 
     @cached_property
     def versions(self) -> list[Entry[PageRun]]:

@@ -33,7 +33,11 @@ SETUPS = {
 }
 # Each client visits a page of its own, so that its vector is its own too.
 HOME = {f"client-{at}": page for at, page in enumerate([*section("loans"), *section("funds")])}
-KEYS = {CLIENTS: [*HOME, "never"], PAGES: ["cards:home", "cards:virtual", "funds:green", "never"]}
+SECRET_PAGE = "accounts:confirm"
+KEYS = {
+    CLIENTS: [*HOME, "never"],
+    PAGES: ["cards:home", "cards:virtual", "funds:green", SECRET_PAGE, "never"],
+}
 JOIN_KEYS = ["client_id", "customer_no"]
 DAYS = [35, 50, 65, 80, 95]
 
@@ -99,6 +103,21 @@ class Site:
         if self.standing:
             self.space.revert(self.standing.pop())
 
+    def revert_snapshot(self):
+        """Mostly the newest, so that the event times online go back."""
+        as_of = self.random.choice([*self.dates, *[max(self.dates)] * 3])
+        self.space.revert(snapshot=as_of)
+        self.dates = [each for each in self.dates if each != as_of] or [day(35)]
+
+    def lose_a_snapshot(self):
+        """One that is being served is damaged, and pruned for it."""
+        before = set(self.store.path.glob("data/*-clients.parquet"))
+        self.pool_now()
+        self.materialize(clock.now())
+        (path,) = set(self.store.path.glob("data/*-clients.parquet")) - before
+        path.write_bytes(path.read_bytes()[:-9])
+        self.store.prune(damaged=True)
+
     def prune(self):
         self.store.prune(keep=2)
 
@@ -108,12 +127,33 @@ class Site:
 
     def forget_elsewhere(self, repo=None):
         """Where the repo is not at hand, its next materialization erases."""
+        self.pool()
+        self.materialize()
         rows = self.store.sql("from client_embeddings where embedding is not null")
         client = self.random.choice(sorted(set(rows["client_id"].to_pylist())))
         own = self.store.sql("from client_embeddings where client_id = ?", [client])
         self.forgotten[client] = [each for each in vectors(own, "as_of").values() if each]
         self.store.forget(client, repo=repo)
         return client
+
+    def forget_page(self):
+        repo = self.random.choice([None, self.folder / "repo"])
+        self.forgotten[SECRET_PAGE] = [vectors(self.space.pages())[SECRET_PAGE]]
+        self.store.forget(pages=SECRET_PAGE, repo=repo)
+        self.check_erased([SECRET_PAGE] if repo else [])
+
+    def drop(self):
+        """The views are empty at once, or after a materialization. The name is then used again."""
+        repo = self.random.choice([None, self.folder / "repo"])
+        self.store.drop("app", repo=repo)
+        if not repo or self.random.random() < 0.5:
+            self.feast.materialize_incremental(self.end)
+        for view, join_key in self.served_views():
+            keys = KEYS[view.partition("@")[0]]
+            found = self.feast.get_online_features([f"{view}:version"], {join_key: keys})
+            assert found.to_dict()["version"] == [None] * len(keys)
+        self.store.train("app", self.events, until=day(30), dim=8, seed=1)
+        self.start()
 
     def restore(self):
         """Serve a snapshot and a version that the restored store has never had."""
@@ -129,7 +169,11 @@ class Site:
     def rebuild(self):
         shutil.rmtree(self.store.path, ignore_errors=True)
         shutil.copytree(self.unused.pop(self.random.randrange(len(self.unused))), self.store.path)
-        self.forgotten, self.refreshed, self.standing, self.dates = {}, 30, [], []
+        self.forgotten = {}
+        self.start()
+
+    def start(self):
+        self.refreshed, self.standing, self.dates = 30, [], []
         self.pool(day(35))
         self.apply()
 
@@ -191,22 +235,26 @@ class Site:
 
 def stored_forms(client):
     """The id with the length that keys put before it, and DynamoDB's hashes of it."""
-    keys = [EntityKey(join_keys=[k], entity_values=[Value(string_val=client)]) for k in JOIN_KEYS]
+    keys = [
+        EntityKey(join_keys=[k], entity_values=[Value(string_val=client)])
+        for k in [*JOIN_KEYS, "page"]
+    ]
     hashes = [compute_entity_id(key).encode() for key in keys]
     return [len(client).to_bytes(4, "little") + client.encode(), *hashes]
 
 
 STEPS = [
     *("pool", "pool", "replace", "backfill", "pool_now", "refresh", "revert", "prune"),
-    *("forget", "forget_elsewhere", "restore", "rebuild", "change_entity"),
+    *("forget", "forget_elsewhere", "forget_page", "revert_snapshot", "lose_a_snapshot", "drop"),
+    *("restore", "rebuild", "change_entity"),
 ]
 
 
 @pytest.mark.parametrize("setup", SETUPS)
-@pytest.mark.parametrize("seed", range(2))
-def test_any_history(request, tmp_path, trained, events, setup, seed):
+def test_any_history(request, tmp_path, trained, events, setup):
+    """Each setup has a history of its own, with every step in it."""
     settings = settings_for(request, setup.split(",")[0], **SETUPS[setup])
-    site = Site(tmp_path, settings, trained, events, f"{setup} {seed}")
+    site = Site(tmp_path, settings, trained, events, seed=setup)
     site.materialize(day(35))
     for step in site.random.sample(STEPS, len(STEPS)):
         print(step)

@@ -9,12 +9,13 @@ from feast import Entity, FeatureService, FeatureStore, FeatureView, Field, File
 from feast.infra.online_stores.redis import RedisOnlineStore, RedisOnlineStoreConfig
 from feast.repo_operations import apply_total
 from feast.types import Int64
-from logs import SMALL, day, vectors
+from logs import SMALL, app_log, day, section, vectors, visits
 from online_stores import dump, settings_for
-from repos import CLIENTS, online, open_repo, snapshot, versions
+from repos import CLIENTS, PAGES, online, open_repo, snapshot, versions
 
 from stablevec import InputError, StablevecError, Store
 from stablevec.feast import definitions
+from stablevec.repo import init_repo
 
 LISTED = ["sqlite", "redis", "postgres", "dynamodb"]
 SECRET = "private-815"
@@ -219,6 +220,59 @@ def test_a_store_that_keeps_a_dropped_table_is_refused(request, tmp_path, store,
         with pytest.raises(StablevecError, match="kept its rows"):
             feast.materialize(day(0), day(50), [CLIENTS])
     assert versions(online(feast, CLIENTS, ["b"])) == [None]
+
+
+@pytest.mark.parametrize("kind", [*LISTED, "strict"])
+def test_a_page_that_is_named_after_a_client_goes_with_it(request, tmp_path, store, kind):
+    page = f"/users/{SECRET}"
+    events = app_log(visits(section("cards"), 0, 30, 50, seed=9, always=[page]))
+    snapshot(store.train("app", events, until=day(30), **SMALL), 40, ["a", SECRET])
+    feast = serve(tmp_path, store, settings_for(request, kind))
+    assert versions(online(feast, PAGES, [page, "cards:home"])) == [1, 1]
+    assert store.forget(SECRET).views == [CLIENTS, PAGES]
+    assert versions(online(feast, PAGES, [page, "cards:home"])) == [None, 1]
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "redis", "postgres"])
+@pytest.mark.parametrize("key_type", [ValueType.STRING, ValueType.INT64])
+def test_audit_finds_what_an_online_store_still_has(
+    request, tmp_path, space, store, cli, kind, key_type
+):
+    snapshot(space, 40, ["1", "-2", "3"])
+    client = Entity(name="customer", value_type=key_type)
+    feast = serve(repo := tmp_path / "repo", store, settings_for(request, kind), client=client)
+    store.forget(["1", "-2"], pages="cards:home")
+    assert store.audit().ok
+    failed = store.audit(repo)
+    assert "forgotten" not in failed.passed
+    assert sorted(each.detail.partition(" of")[0] for each in failed.problems) == [
+        f"{CLIENTS} has 2",
+        f"{PAGES} has 1",
+    ]
+    assert cli("audit", "--repo", repo).code == 1
+    feast.materialize(day(0), day(50))
+    assert store.audit(repo).ok
+
+
+def test_audit_says_where_it_cannot_look(request, tmp_path, store, secret):
+    serve(tmp_path, store, settings_for(request, "dynamodb"))
+    store.forget(SECRET)
+    assert store.audit().ok and "cannot list the ids" in store.audit().notes[0].detail
+    (tmp_path / "feature_store.yaml").write_text("project: [")
+    assert store.audit().ok and "cannot be opened" in store.audit().notes[0].detail
+    with pytest.raises(StablevecError, match="cannot be opened"):
+        store.audit(tmp_path)
+
+
+def test_a_drop_that_fails_empties_no_view(tmp_path, store, secret):
+    feast = serve(tmp_path, store, {})
+    assert store.drop("app", dry_run=True).views == [CLIENTS, PAGES]
+    shutil.rmtree(store.path)
+    init_repo(tmp_path / "empty")
+    (tmp_path / "empty/store").rename(store.path)
+    with pytest.raises(InputError, match="no space"):
+        store.drop("app")
+    assert versions(online(feast, CLIENTS, ["a"])) == [1]
 
 
 class OwnRedisOnlineStoreConfig(RedisOnlineStoreConfig):

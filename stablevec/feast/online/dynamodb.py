@@ -13,7 +13,7 @@ KEY = "entity_id"
 
 
 class DynamoTable(ListedTable[DynamoDBOnlineStore]):
-    """Its keys are hashes of the ids."""
+    hashes_keys = True
 
     @property
     def address(self) -> str:

@@ -1,6 +1,5 @@
 """A view's fields in Feast's Redis hashes, by commands that are packed a column at a time."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeAlias
@@ -15,20 +14,13 @@ from redis import Redis, RedisCluster
 
 from stablevec.compute.arrays import without
 from stablevec.feast import compat
-from stablevec.feast.encoding import EncodedRows, concatenate, listed
+from stablevec.feast.encoding import EncodedRows, concatenate, id_in, listed
 from stablevec.feast.online.table import ListedTable
 
 Argument: TypeAlias = bytes | pa.Array | pa.Scalar
 
 IN_FLIGHT = 1024  # commands sent ahead of their replies
 TIME_FIELD = "_ts:"  # before a view's name
-
-# An entity key of one join key, in serialization 3 or 2. Its numbers are of four bytes.
-ENTITY_KEY = re.compile(
-    rb"(?:\x01\0\0\0\x02\0\0\0.{4}|\x02\0\0\0)[^\0-\x1f]+"  # the join key
-    rb"[\x02-\x04]\0\0\0(?P<length>.{4})(?P<id>.*)",  # a string or an integer
-    re.DOTALL,
-)
 
 
 class RedisTable(ListedTable[RedisOnlineStore]):
@@ -44,12 +36,12 @@ class RedisTable(ListedTable[RedisOnlineStore]):
         return True
 
     def keys_except(self, kept: pa.Array) -> pa.Array:
-        """`*bank` also matches the hashes of `eu_bank`, so each name is parsed."""
+        """`*bank` also matches the hashes of `eu_bank`, but what precedes it is then no key."""
         project = self.config.project.encode()
         client = compat.redis_client(self.store, self.config)
         names = pa.array(client.scan_iter(b"*" + project, 10_000, "hash"), pa.binary())
         keys = without(pc.binary_slice(names, 0, -len(project)).unique(), kept)
-        keys = pa.array(filter(_is_entity_key, keys.to_pylist()), pa.binary())
+        keys = pa.array([key for key in keys.to_pylist() if id_in(key) is not None], pa.binary())
         return keys.filter(
             pa.array(map(bool, self._run(b"HEXISTS", keys, self._fields()[0])), pa.bool_())
         )
@@ -103,12 +95,6 @@ def _views_in(fields: Iterable[bytes]) -> list[str]:
     """The names of the views that a hash with these fields holds."""
     prefix = TIME_FIELD.encode()
     return [field.removeprefix(prefix).decode() for field in fields if field.startswith(prefix)]
-
-
-def _is_entity_key(key: bytes) -> bool:
-    """In another project's hash, cutting off our name leaves an id of the wrong length."""
-    match = ENTITY_KEY.fullmatch(key)
-    return bool(match and int.from_bytes(match["length"], "little") == len(match["id"]))
 
 
 def _send_packed(client: Redis, command: list[Argument]) -> list:

@@ -72,6 +72,8 @@ class OnlineTable(ABC, Generic[Store]):
 class ListedTable(OnlineTable[Store]):
     """A table whose keys can be listed."""
 
+    hashes_keys = False  # if not, they are serialized entity keys
+
     @abstractmethod
     def keys_except(self, kept: pa.Array) -> pa.Array:
         """The keys that have a row, but for those `kept`."""

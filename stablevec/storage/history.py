@@ -1,5 +1,6 @@
 """What a space's commits add up to."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
@@ -54,7 +55,7 @@ class History:
             if self.versions and commits[self.versions[0].commit.number].dropped:
                 raise InputError(f'The space "{self.space}" was dropped while this ran.')
             self._added.clear()  # `forget` may have taken pages away
-        return replace(self, commits=commits)
+        return self if len(commits) == len(self.commits) else replace(self, commits=commits)
 
     @property
     def dropped(self) -> bool:
@@ -71,14 +72,16 @@ class History:
 
     def rewrites(self, commit: Commit, key: str) -> list[Rewrite]:
         """Each time that `forget` or `prune` took rows from one of a commit's files."""
-        later = (each.change for each in self.commits[commit.number + 1 :])
-        return [
-            rewrite
-            for change in later
-            if isinstance(change, Erasure) and change.kind != "withdraw"
-            for rewrite in change.rewrites
-            if (rewrite.commit, rewrite.key) == (commit.id, key)
-        ]
+        return self._rewrites.get((commit.id, key), [])
+
+    @cached_property
+    def _rewrites(self) -> dict[tuple[str, str], list[Rewrite]]:
+        found = defaultdict(list)
+        for change in (commit.change for commit in self.commits):
+            if isinstance(change, Erasure) and change.kind != "withdraw":
+                for rewrite in change.rewrites:
+                    found[rewrite.commit, rewrite.key].append(rewrite)
+        return found
 
     @property
     def resets(self) -> list[str]:

@@ -1,8 +1,9 @@
 """Finding forgotten ids and page names in users' own text, and taking them out.
 
-That text is a run's SQL expressions, the paths of its input, and page names. An id such as `7` or
-`admin` could there be a day or a role. So it counts only where the text calls it a client's. A
-distinctive one, such as `c00007` or an email address, counts wherever it stands as a word.
+That text is a run's SQL, the paths of its input, and page names. A distinctive id, such as `c00007`
+or an email address, counts wherever it stands as a word. One such as `7` or `admin` could be a day
+or a role, and erasing that from a condition would change results. So in SQL it counts only where it
+is compared with the client. A path decides nothing, so there only a short number needs such a clue.
 """
 
 import re
@@ -27,7 +28,10 @@ SQL_TOKEN = re.compile(r"""'(?:[^']|'')*'|"[^"]*"|--.*|/\*(?s:.*?)\*/|<>|::|-?[\
 SQL_LITERAL = re.compile(r"'.*'|-?\d+", re.DOTALL)
 CLAUSE_WORDS = {"and", "or", "case", "when", "then", "else", "end"}
 # All that may stand beside a column and values, in a clause that only tests whether they are equal.
-TEST_WORDS = {"not", "in", "is", "distinct", "from", "like", "any", "cast", "list_contains", "<>"}
+TEST_WORDS = {"<>", "not", "in", "is", "distinct", "from", "like", "any", "list_contains"}
+TEST_WORDS |= {"cast", "try_cast", "coalesce", "lower", "trim"}
+# What the client's column may be called in a space of words, whose options do not name it.
+DOCUMENT_IDS = "client_id document_id doc_id id complaint_id"
 
 
 def is_distinctive(name: str) -> bool:
@@ -60,7 +64,8 @@ class Redactor:
         """
         hidden = self.pages.holds(pages)
         for row, page in enumerate(pages.to_pylist() if self.clients else ()):
-            hidden[row] |= not all(map(str.isdigit, self._ids_in(page)))
+            if ids := self._ids_in(page):
+                hidden[row] |= any(is_distinctive(name) and not name.isdigit() for name in ids)
         return hidden
 
     def reading(self, reading: Reading) -> Reading:
@@ -78,8 +83,8 @@ class Redactor:
             (r"(^|/)([^/]+?)(?=(\.[a-z]\w*)*$)", self.clients),  # the file's own name
             (rf"(?i)({re.escape(reading.page_column)}=)([^/]+)", self.pages),
         ]
-        for name in self._ids_in(path):
-            path = _replace_word(path, name, GAP)
+        for name in self._ids_in(path.replace(GAP, "/")):
+            path = path if re.fullmatch(r".|\d{,4}", name) else _replace_word(path, name, GAP)
         for pattern, listed in patterns:
             for found in reversed([*re.finditer(pattern, path)]):
                 if unquote(found[2]) in listed:
@@ -89,33 +94,35 @@ class Redactor:
     def _sql(self, sql: str, reading: Reading) -> str:
         clauses = groupby(SQL_TOKEN.findall(sql), lambda token: token.lower() in CLAUSE_WORDS)
         sql = "".join(token for _, clause in clauses for token in self._clause([*clause], reading))
-        for name in self._ids_in(sql):
+        for name in filter(is_distinctive, self._ids_in(sql)):
             sql = _replace_word(sql, name, _stand_in(name))
         return sql
 
     def _clause(self, tokens: list[str], reading: Reading) -> Iterator[str]:
         column = _tested_column(tokens)
         of_client, of_page = (
-            column in {_fold(name) for name in (option or "", *_names(option))}
-            for option in (reading.client_column, reading.page_column)
+            column in {_fold(name) for name in (option, *_names(option))}
+            for option in (reading.client_column or DOCUMENT_IDS, reading.page_column)
         )
         for token in tokens:
             quote = "'" * token.startswith("'")
             name = token[1:-1].replace("''", "'") if quote else token
+            bare = name.strip("%^$")  # without the ends of a pattern
             listed = SQL_LITERAL.fullmatch(token) and (
                 ((of_client or is_distinctive(name)) and name in self.clients)
-                or ((of_page or is_distinctive(name)) and name in self.pages)
+                or (of_page and name in self.pages)
+                or (is_distinctive(name) and (name in self.pages or bare in self.pages))
             )
             yield quote + _stand_in(name) + quote if listed else token
 
     def _ids_in(self, text: str) -> list[str]:
-        """The distinctive forgotten ids in `text`, as they are written there."""
+        """The forgotten ids that stand as words in `text`, as they are written there."""
         words = re.split(r"[/?&#'\s]", text)
         for word in (word for word in words if word not in self._found):
             self._found[word] = [
                 part
                 for part in _parts(word)
-                if is_distinctive(part) and (part in self.clients or unquote(part) in self.clients)
+                if part in self.clients or ("%" in part and unquote(part) in self.clients)
             ]
         return [name for word in words for name in self._found[word]]
 

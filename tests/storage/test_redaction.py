@@ -9,7 +9,7 @@ from stablevec.storage import forgotten
 from stablevec.storage.redaction import Redactor
 
 UUID = "550e8400-e29b-41d4-a716-446655440000"
-CLIENTS = ["7", "admin", "c00007", "o'hara", "ann@example.com", UUID, "123456789012"]
+CLIENTS = ["7", "17850", "admin", "c00007", "o'hara", "ann@example.com", UUID, "123456789012"]
 
 
 def listing(names):
@@ -45,6 +45,8 @@ def test_a_list_holds_its_names_and_no_others():
         ("ok -- not c00007, who asked", "ok -- not forgotten, who asked"),
         ("account <> 123456789012", "account <> -2147483647"),
         ("page <> 'home' and tab = 'home'", "page <> 'forgotten' and tab = 'home'"),
+        ("lower(client_id) <> 'admin'", "lower(client_id) <> 'forgotten'"),
+        ("url not like '%/reset?token=9%'", "url not like 'forgotten'"),
         ("referrer <> '/reset?token=9'", "referrer <> 'forgotten'"),
     ],
 )
@@ -58,6 +60,7 @@ def test_a_name_leaves_sql(redactor, where, left):
     [
         "role <> 'admin'",
         "amount > 7",
+        "amount <> 17850",
         "client_id > 7",
         "client_id % 10 = 7",
         "length(client_id) = 7",
@@ -67,6 +70,11 @@ def test_a_name_leaves_sql(redactor, where, left):
 )
 def test_sql_that_means_something_else_stays(redactor, where):
     assert redactor.reading(Reading(where=where)).where == where
+
+
+def test_a_documents_id_is_found_by_its_usual_names(redactor):
+    reading = Reading(client_column=None, where='"Complaint ID" <> 17850')
+    assert redactor.reading(reading).where == '"Complaint ID" <> -2147483647'
 
 
 def test_the_client_may_be_an_expression(redactor):
@@ -83,7 +91,8 @@ def test_the_client_may_be_an_expression(redactor):
         (f"s3://b/export_{UUID}-1.json.gz", "s3://b/export_[forgotten]-1.json.gz"),
         ("/logs/who=ann%40example.com/a.csv", "/logs/who=[forgotten]/a.csv"),
         ("/logs/day=7/client_id=7/part-7.csv", "/logs/day=7/client_id=[forgotten]/part-7.csv"),
-        ("/home/admin/users/admin/a.csv", "/home/admin/users/[forgotten]/a.csv"),
+        ("/logs/admin/export_admin.csv", "/logs/[forgotten]/export_[forgotten].csv"),
+        ("/logs/17850/users/7/a.csv", "/logs/[forgotten]/users/[forgotten]/a.csv"),
         ("/logs/7.csv.gz", "/logs/[forgotten].csv.gz"),
         ("/home/page=home/a.csv", "/home/page=[forgotten]/a.csv"),
         ("/logs/2024/7/c000070.csv", "/logs/2024/7/c000070.csv"),

@@ -58,7 +58,7 @@ def build(repo: Path, clients: int, dim: int, snapshots: int) -> None:
             "page": pages.take(rng.integers(len(pages), size=len(numbers))),
             "timestamp": pa.repeat(as_of - timedelta(hours=1), len(numbers)),
         }
-        space.pool(pa.table(events), as_of=as_of, window="1d")
+        space.pool(pa.table(events), as_of=as_of, window="1d", method="mean")
 
 
 def open_repo(repo: Path, stock: bool, port: int) -> FeatureStore:

@@ -17,9 +17,9 @@ from stablevec.feast.serving import OnlineCopy, one_at_a_time
 from stablevec.feast.versions import online_copies
 from stablevec.feast.views import POOLING, SPACE, StoredView
 from stablevec.filesystem import Location
-from stablevec.storage import forgotten
 from stablevec.storage.commits import CommitLog
 from stablevec.storage.history import History
+from stablevec.storage.redaction import Redactor
 
 
 class Target(NamedTuple):
@@ -73,15 +73,16 @@ class ServingRepo:
     def count_forgotten(self, store: History) -> dict[str, int | None]:
         """How many forgotten ids or names each view still has. None if its store cannot tell."""
         counts: dict[str, int | None] = {}
-        lists = [forgotten.read(store, kind) for kind in (forgotten.PAGES, forgotten.CLIENTS)]
+        redactor = Redactor.of(store)
         with _explained(f"The online store of {self._feast.config.repo_path} cannot be read."):
-            for copy in self._copies:
+            for copy in filter(OnlineCopy.is_kept, self._copies):
                 view = copy.table.view
-                if len(listed := lists[bool(view.tags[POOLING])]) and copy.is_kept():
-                    ids, earlier = copy.ids(), counts.get(view.name) or 0
-                    counts[view.name] = (
-                        None if ids is None else max(earlier, int(listed.holds(ids.unique()).sum()))
-                    )
+                if (ids := copy.ids()) is None:
+                    counts[view.name] = None
+                else:
+                    is_forgotten = redactor.clients.holds if view.tags[POOLING] else redactor.hides
+                    count = int(is_forgotten(ids.unique()).sum())
+                    counts[view.name] = max(count, counts.get(view.name) or 0)
         return counts
 
     def _holding(self, target: Target) -> list[OnlineCopy]:

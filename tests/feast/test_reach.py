@@ -229,7 +229,9 @@ def test_a_page_that_is_named_after_a_client_goes_with_it(request, tmp_path, sto
     snapshot(store.train("app", events, until=day(30), **SMALL), 40, ["a", SECRET])
     feast = serve(tmp_path, store, settings_for(request, kind))
     assert versions(online(feast, PAGES, [page, "cards:home"])) == [1, 1]
+    elsewhere = serve(tmp_path / "elsewhere", store, {})
     assert store.forget(SECRET).views == [CLIENTS, PAGES]
+    assert len(store.audit(elsewhere.repo_path).problems) == 2
     assert versions(online(feast, PAGES, [page, "cards:home"])) == [None, 1]
 
 

@@ -13,13 +13,11 @@ from fsspec import AbstractFileSystem
 from stablevec import clock
 from stablevec.errors import StoreError
 from stablevec.filesystem import Location
-from stablevec.storage.checked import CheckedFile, verify_once
+from stablevec.storage.checked import SMALL_FILE, CheckedFile, verify_once
 from stablevec.storage.layout import Layout, table_of
 from stablevec.storage.manifest import Commit, DataFile
 from stablevec.storage.scaffold import empty_file
 from stablevec.storage.schemas import SCHEMAS
-
-SMALL_FILE = 1 << 18  # bytes up to which checking a whole file is quicker than serving its parts
 
 
 class CheckedFiles(AbstractFileSystem):

@@ -3,11 +3,15 @@
 A manifest cuts each file into spans and holds a CRC-32 of each. A large column chunk is a span of
 its own, and so is the footer, so a reader checks little more than it reads. Parquet's own page
 checksums would leave out the page headers and the footer.
+
+Manifests of formats 1 and 2 hold no spans. The migration notes those of their large files in
+spans/. A file without any is checked whole.
 """
 
 import io
 import zlib
 from bisect import bisect_right
+from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 
@@ -19,10 +23,12 @@ from stablevec.filesystem import Location, Status
 from stablevec.storage.manifest import DataFile
 
 SMALL_CHUNK = 1 << 14  # bytes below which neighbouring column chunks share a span
+SMALL_FILE = 1 << 18  # bytes up to which checking a whole file is as quick as checking its parts
 
 
-def spans_of(file: io.BufferedRandom, metadata: pq.FileMetaData, size: int) -> str:
+def spans_of(file: io.BufferedRandom | pa.NativeFile, size: int) -> str:
     """Each span's end and CRC-32 in hexadecimal, as "end:crc end:crc"."""
+    metadata = pq.read_metadata(file)
     cuts = {0, size - metadata.serialized_size - 8, size}  # 8 bytes follow the footer
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         for chunk in map(group.column, range(group.num_columns)):
@@ -33,6 +39,30 @@ def spans_of(file: io.BufferedRandom, metadata: pq.FileMetaData, size: int) -> s
     return " ".join(
         f"{end:x}:{zlib.crc32(file.read(end - start)):x}" for start, end in pairwise(sorted(cuts))
     )
+
+
+def note_spans(path: Location, file: DataFile) -> None:
+    """Give a large file of an older format its spans, unless it is damaged."""
+    if not file.spans and file.bytes > SMALL_FILE and not _noted_spans(path, file):
+        with suppress(StoreError):
+            verify(path, file)
+            with path.open() as source:
+                spans = spans_of(source, file.bytes).encode()
+            note = b"%x %s" % (zlib.crc32(spans), spans)
+            _note_of(path, file).put(note, path.parent, replace=True)
+
+
+def _noted_spans(path: Location, file: DataFile) -> str:
+    """A note starts with its own CRC. One that is missing or damaged gives no spans."""
+    with suppress(FileNotFoundError):
+        crc, _, spans = _note_of(path, file).read().partition(b" ")
+        if crc == b"%x" % zlib.crc32(spans):
+            return spans.decode()
+    return ""
+
+
+def _note_of(path: Location, file: DataFile) -> Location:
+    return path.parent.parent / "spans" / file.sha256
 
 
 def verify(path: Location, file: DataFile) -> None:
@@ -68,14 +98,14 @@ def _parsed(spans: str) -> tuple[list[int], list[int]]:
 
 
 class CheckedFile(io.RawIOBase):
-    """A stored file, open for reading. One of format 1 or 2 has no spans, and is checked whole."""
+    """A stored file, open for reading. Reading a damaged part raises a StoreError."""
 
     def __init__(self, path: Location, file: DataFile) -> None:
         _status(path, file)
-        if not file.spans:
+        if not (spans := file.spans or _noted_spans(path, file)):
             verify_once(path, file)
         self._path, self._size, self._source, self._position = path, file.bytes, path.open(), 0
-        self._bounds, self._crcs = _parsed(file.spans)
+        self._bounds, self._crcs = _parsed(spans)
         # The spans that were read last, and where they start: a page's body follows its header.
         self._held, self._held_from = b"", 0
 

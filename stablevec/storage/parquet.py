@@ -39,7 +39,7 @@ def write_table(path: Location, schema: pa.Schema, parts: Iterable[pa.Table]) ->
                 writer.write_table(part, ROW_GROUP)
                 rows += len(part)
         size = file.tell()
-        spans = spans_of(file, pq.read_metadata(file), size)
+        spans = spans_of(file, size)
         file.seek(0)
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     return DataFile(rows=rows, bytes=size, sha256=sha256, spans=spans)

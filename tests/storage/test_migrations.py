@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from stablevec import Store
+from stablevec import Store, StoreError
+from stablevec.filesystem import Location
+from stablevec.storage import checked
 from stablevec.storage.scaffold import views_text
 from stablevec.storage.schemas import SCHEMAS
 
@@ -35,3 +37,21 @@ def test_migrate_adds_the_tables_that_a_store_lacks(tmp_path, number):
     shutil.rmtree(store.path / "tables/centres")
     store.migrate()
     assert {path.parent.name for path in store.path.glob("tables/*/empty.parquet")} == set(SCHEMAS)
+
+
+def test_after_migrating_old_files_are_checked_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr(checked, "SMALL_FILE", 0)
+    store = old_store(1, tmp_path)
+    clients, hashed, sha256 = store.space("app").clients(), [], Location.sha256
+    store.migrate()
+    monkeypatch.setattr(Location, "sha256", lambda path: hashed.append(path) or sha256(path))
+    (file,) = store.path.glob("data/*-clients.parquet")
+    content = file.read_bytes()
+    file.write_bytes(content[:100] + bytes([content[100] ^ 1]) + content[101:])
+    with pytest.raises(StoreError, match=file.name):
+        store.space("app").clients()
+    file.write_bytes(content)
+    assert store.space("app").clients() == clients and not hashed
+    for note in store.path.glob("spans/*"):
+        note.write_bytes(note.read_bytes()[:-1])
+    assert store.space("app").clients() == clients and len(hashed) == 1

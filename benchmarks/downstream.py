@@ -32,7 +32,8 @@ def show(scores: pd.DataFrame, by: str) -> None:
     header(by, *scores["label"].unique(), "events covered")
     for name, rows in scores.groupby(by, sort=False):
         cells = (f"{each.score:.3f} ± {each.spread:.3f}" for each in rows.itertuples())
-        row(name, *cells, f"{rows['coverage'].iloc[0]:.1%}")
+        covered = rows["coverage"].iloc[0]
+        row(name, *cells, "" if pd.isna(covered) else f"{covered:.1%}")
 
 
 def main(store: Store, data: Path) -> None:
@@ -41,7 +42,11 @@ def main(store: Store, data: Path) -> None:
         events, labels = data / name / "events.parquet", labels_at(data / name, now)
         space = store.train(name, events, until=then)
         space.refresh(events, until=now)
-        frozen = {"frozen_at": then, "frozen_labels": labels_at(data / name, then)}
+        frozen = {
+            "frozen_at": then,
+            "frozen_labels": labels_at(data / name, then),
+            "methods": ["mean"],
+        }
         for by, options in (("method", {}), ("space", frozen)):
             scores = space.evaluate_downstream(events, labels, as_of=now, window=window, **options)
             show(scores.to_pandas(), by)

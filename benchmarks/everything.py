@@ -5,8 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-GENERATED = ("shapes", "speed", "pooling", "serving", "scale")
-REAL = ("quality", "placement", "downstream", "words")
+GENERATED = ("shapes", "speed", "pooling", "serving", "scale", "daily")
+REAL = ("quality", "placement", "profiles", "downstream", "words")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(

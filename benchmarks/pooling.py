@@ -25,6 +25,7 @@ def main(folder: Path, events: int, clients: int) -> None:
         if afresh:
             shutil.rmtree(folder / "store", ignore_errors=True)
             shutil.copytree(base, folder / "store")
+        arguments = "--method", "mean", *arguments  # of two, the later one counts
         return run(STABLEVEC, "pool", "app", source, *arguments, "--store", folder / "store")
 
     def script(kind: str) -> Usage:

@@ -20,7 +20,7 @@ JOBS = {  # the one without a name only prepares the next
     "train": ("train", "all"),
     "": ("train", "app", "--until", "2024-10-01"),
     "refresh": ("refresh", "app"),
-    "pool": ("pool", "app", "--as-of", "2024-12-31"),
+    "pool": ("pool", "app", "--as-of", "2024-12-31", "--method", "mean"),
 }
 
 
@@ -58,7 +58,7 @@ def on_spark(folder: Path, log: Path) -> None:
             space = store.train(name, source, engine="spark")
         results[f"stablevec train, from {name}"] = watch.seconds, Vectors.of(space)
     with Stopwatch() as pooling:
-        space.pool(log, as_of="2024-12-31", engine="spark")
+        space.pool(log, as_of="2024-12-31", engine="spark", method="mean")
     ordered = f.sort_array(f.collect_list(f.struct("timestamp", "page")))["page"]
     sessions = frame.groupBy("client_id", "session_id").agg(ordered.alias("pages")).select("pages")
     sessions.cache().count()

@@ -100,7 +100,7 @@ def shape(
         )
 
     def pool(name: str) -> Times:
-        usage = command("pool", "app", log, "--as-of", END, "--name", name)
+        usage = command("pool", "app", log, "--as-of", END, "--method", "mean", "--name", name)
         script = "arrow", log, vectors, END, folder / f"{name}.parquet"
         return Times(
             usage.seconds,
@@ -163,8 +163,9 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
     )
     return {
         "pool --every 1d": timed(
-            lambda: space.pool(log, every="1d", as_of=last),
+            lambda: space.pool(log, every="1d", as_of=last, method="mean"),
             "pool",
+            "--method=mean",
             "app",
             log,
             "--every",
@@ -228,7 +229,10 @@ def first_run(events: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         pq.write_table(generate(events, 2000), log := Path(folder, "events.parquet"))
         fresh, times = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/cache"}, []
-        for command in (("train", "app", log), ("pool", "app", log, "--as-of", END)):
+        for command in (
+            ("train", "app", log),
+            ("pool", "app", log, "--as-of", END, "--method=mean"),
+        ):
             with Stopwatch() as watch:
                 subprocess.run(
                     [STABLEVEC, *command], cwd=folder, env=fresh, check=True, stdout=subprocess.PIPE

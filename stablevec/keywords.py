@@ -30,6 +30,7 @@ class ReadingOptions(TypedDict, total=False):
     text_column: str
     session_column: str
     dwell_column: str
+    amount_column: str
     order_column: str
     where: str
     session_gap: str | timedelta
@@ -99,12 +100,17 @@ class RefreshOptions(MirrorOptions, PartialOptions, ResourceOptions, total=False
 
 class DownstreamOptions(ReadingOptions, PartialOptions, total=False):
     window: str | timedelta
+    half_life: str | timedelta
 
 
 class PoolOptions(DownstreamOptions, ResourceOptions, total=False):
     as_of: Annotated[When | None, "Use the events before this time; with `every`, the last date."]
-    start: Annotated[When | None, "First date of `every`; by default that of version 1."]
+    start: Annotated[
+        When | None,
+        "First date of `every`; by default that of version 1, or of the first profiles.",
+    ]
     name: Annotated[str | None, "Name of the pooling; by default its method."]
+    allow_collapse: Annotated[bool, "Commit even if coverage or the number of clients collapses."]
     replace: Annotated[bool, "Replace an existing snapshot as of this time."]
     method: declared.MethodName
     centres: int

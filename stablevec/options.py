@@ -36,7 +36,7 @@ Preset = Literal["default", "paper"]
 Mirror = Literal["ridge", "svd", "dense", "resnet", "attention", "gru"]
 Loss = Literal["mse", "cosine"]
 Match = Literal["mean", "best"]
-MethodName = Literal["mean", "time-weighted", "vlad"]
+MethodName = Literal["profile", "mean", "time-weighted", "vlad"]
 
 
 def _zone(name: str) -> str:
@@ -139,6 +139,10 @@ class Reading(Options):
     dwell_column: str | None = Field(
         default=None,
         description='Column with seconds on the page: dwell_seconds if there is one; "" for none.',
+    )
+    amount_column: str | None = Field(
+        default=None,
+        description='Column with an amount, for profiles: amount if there is one; "" for none.',
     )
     order_column: str = Field(
         default="", description="Column of whole numbers that orders events with equal times."
@@ -273,8 +277,15 @@ class Placing(Options):
 class Pooling(Options):
     """A recipe for client vectors, frozen under its name by the first snapshot."""
 
-    method: MethodName = Field(default="mean", description="How page vectors are combined.")
-    window: Duration = Field(default="365d", description="How far back a snapshot looks.")
+    method: MethodName = Field(
+        default="profile", description="How events become a client's vector."
+    )
+    window: Duration = Field(
+        default="365d", description="How far back a snapshot looks; for profile, the longest pause."
+    )
+    half_life: Duration | None = Field(
+        default=None, description="Age at which an event counts half in a profile: 730d by default."
+    )
     centres: int | None = Field(
         default=None, ge=1, le=1000, description="K, the number of centres of vlad: 10 by default."
     )
@@ -286,9 +297,13 @@ class Pooling(Options):
     def of(cls, given: Mapping[str, Any]) -> Self:
         """With the method's own defaults filled in."""
         recipe = cls().updated(given)
-        own: dict[str, Any] = {"vlad": {"centres": 10}, "time-weighted": {"max_dwell": "5m"}}
+        own: dict[str, Any] = {
+            "profile": {"half_life": "730d"},
+            "vlad": {"centres": 10},
+            "time-weighted": {"max_dwell": "5m"},
+        }
         defaults = own.get(recipe.method, {})
-        for name in {"centres", "max_dwell"} - defaults.keys():
+        for name in {"half_life", "centres", "max_dwell"} - defaults.keys():
             if getattr(recipe, name):
                 raise InputError(f"`{name}` is no option of `method={recipe.method!r}`.")
         return recipe.updated(defaults).updated(given)

@@ -1,6 +1,6 @@
 """What comes back from a run, which is also what its manifest records."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -212,6 +212,12 @@ class Snapshot(Run):
     coverage: float  # the share of the window's events whose page has a vector
     replaces: str | None  # the id of the commit whose snapshot this one replaced
     lacks_null_rows: bool = False  # since the snapshot before it was too damaged to be read
+    newest_coverage: float | None = None  # among the last events, if there are enough new ones
+    # Of profiles: the snapshot that was carried forward, by its commit's id and its time, and the
+    # days whose late or corrected events could not be taken in.
+    base: str | None = None
+    carried_from: datetime | None = None
+    skipped: list[date] = Field(default_factory=list)
     # What later commits say about it, never stored: a version that is now effective at its time,
     # when the revert of a version ended it, and whether it was pruned or itself reverted.
     newer: int | None = Field(default=None, exclude=True)
@@ -235,6 +241,10 @@ class Snapshot(Run):
     def __str__(self) -> str:
         headline = f"{self.space} as of {clock.show(self.as_of)}: {self.outcome}"
         details = [f"events covered: {self.coverage:.1%}, by version {self.version}"]
+        if self.carried_from:
+            details += [f"carried forward from the snapshot as of {clock.show(self.carried_from)}"]
+        if self.skipped:
+            details += [f"without the changes to {', '.join(map(str, self.skipped))}"]
         if self.newer:
             details += [
                 f"version {self.newer} is now effective then: `replace=True` would pool with it"

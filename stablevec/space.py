@@ -138,10 +138,10 @@ class Space:
 
         With `every`, such as "1mo" or "7d", it returns one for each date from `start` to `as_of`.
         """
-        from stablevec.runs.pool import Pool
+        from stablevec.runs.carry import job_for
         from stablevec.runs.resources import machine_for
 
-        job = Pool(self._history(), every, options)
+        job = job_for(self._history(), every, options)
         with machine_for(events, options) as machine:
             windows = job.read(events, machine)
             runs = list(job.commit(self._commits, windows))
@@ -174,7 +174,7 @@ class Space:
             self.name, partial(plan_withdrawal, as_of=as_of, pooling=pooling)
         )
 
-    def pooler(self, pooling: str = "mean", version: int | None = None) -> "Pooler":
+    def pooler(self, pooling: str | None = None, version: int | None = None) -> "Pooler":
         """A function from one client's pages to its vector, by the recipe of a stored `pooling`.
 
         It uses the pages of `version`. By default that is the one in effect at each call's `as_of`.
@@ -183,12 +183,14 @@ class Space:
         from stablevec.runs import poolings
 
         history = self._history()
-        if pooling not in history.poolings:
-            raise InputError(f'{self.name} has no pooling "{pooling}". Pool once, to freeze it.')
-        recipe, reading = poolings.settle(history, pooling, {})
+        name = pooling or history.usual_pooling
+        if not (first := history.first_snapshot(name)):
+            raise InputError(f'{self.name} has no pooling "{name}". Pool once, to freeze it.')
         lookups.up_to(history, version)
-        method_of = partial(poolings.method_of_version, history, pooling, recipe)
-        return Pooler(reading, partial(poolings.version_at, history, version), method_of)
+        version_at = partial(poolings.version_at, history, version)
+        return Pooler(
+            first.run.reading, version_at, partial(poolings.stored_method, history, first)
+        )
 
     def export(self, path: File, version: int | None = None, *, replace: bool = False) -> None:
         """Write the pages of `version` to `path`: .parquet, or for word2vec .txt, .vec or .bin.
@@ -273,11 +275,11 @@ class Space:
         """The pages that the last training or refresh left without a vector, and why."""
         return lookups.pending(self._history())
 
-    def clients(self, as_of: When | None = None, pooling: str = "mean") -> pa.Table:
+    def clients(self, as_of: When | None = None, pooling: str | None = None) -> pa.Table:
         """The latest snapshot of `pooling` at or before `as_of`, by default now."""
         history = self._history()
         moment = clock.instant(as_of or "now", history.trained.reading.timezone)
-        return lookups.clients(history, pooling, moment)
+        return lookups.clients(history, pooling or history.usual_pooling, moment)
 
     def similar(self, page: str, top: int = 10, version: int | None = None) -> pa.Table:
         """The `top` pages nearest to `page` in `version`: page, similarity, version, origin."""

@@ -52,7 +52,7 @@ def space(store, events):
 @pytest.fixture
 def grown(space, events):
     """The same with versions on days 60 and 90, and a snapshot at each version."""
-    space.pool(events, as_of=day(30))
+    space.pool(events, as_of=day(30), method="mean")
     for number in (60, 90):
         space.refresh(events, until=day(number))
         space.pool(events, as_of=day(number))

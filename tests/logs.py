@@ -54,6 +54,12 @@ def app_log(*extra):
     return pa.concat_tables([*parts, *extra]).sort_by("timestamp")
 
 
+def with_amounts(events):
+    """Each event gets an amount that depends on its time alone. A fifth are negative."""
+    seconds = events["timestamp"].cast(pa.int64()).to_numpy() // 10**6
+    return events.append_column("amount", pa.array((seconds * 7919 % 1000 - 200) / 4))
+
+
 def log_of(source, since=None, until=None, /, **options):
     return read_events(source, Reading().updated(options), since, until, extras=EXTRAS)
 

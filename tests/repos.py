@@ -49,7 +49,7 @@ def snapshot(space, as_of, clients, page="cards:home", **options):
     rows = [
         (c, p, time) for at, c in enumerate(clients) for p in ["loans:list", *[page] * (at % 3)]
     ]
-    return space.pool(table(rows), as_of=day(as_of), window="1d", **options)
+    return space.pool(table(rows), as_of=day(as_of), window="1d", method="mean", **options)
 
 
 def refs(view):

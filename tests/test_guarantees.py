@@ -38,7 +38,7 @@ def test_no_future_later_events_change_nothing(tmp_path, events):
     def history(name, seen_at):
         space = Store(tmp_path / name).train("app", seen_at(30), until=day(30), **SMALL)
         space.refresh(seen_at(60), until=day(60))
-        space.pool(seen_at(60), as_of=day(60))
+        space.pool(seen_at(60), as_of=day(60), method="mean")
         return vectors(space.pages()), vectors(space.clients(), "client_id")
 
     on_the_line = [("c1", "s", "cards:home", day(n)) for n in (30, 60) for _ in range(50)]
@@ -70,7 +70,7 @@ def test_traceable_sql_tells_what_made_each_vector(store, events, tmp_path):
     pq.write_table(events, file := tmp_path / "clicks.parquet")
     space = store.train("app", file, until=day(30), seed=5, **SMALL)
     space.refresh(file, until=day(60), max_distance=0.2)
-    space.pool(file, as_of=day(60))
+    space.pool(file, as_of=day(60), method="mean")
     rows = store.sql(
         "select page, version, pages.origin, placements.events, parameters, input_files from pages"
         " join placements using (space, page, version) join versions using (space, version)"
@@ -129,7 +129,7 @@ def test_no_stray_secrets_a_name_needs_three_clients(store):
     events = app_log(*(seen_by(clients, first) for clients in (2, 3) for first in (0, 40)))
     space = store.train("app", events, until=day(30), **SMALL)
     assert space.refresh(events, until=day(60)).scores.unnamed == 2
-    space.pool(events, as_of=day(60))
+    space.pool(events, as_of=day(60), method="mean")
     stored = "".join(
         str(pq.read_table(path).to_pylist()) if path.suffix == ".parquet" else path.read_text()
         for path in contents(store.path)
@@ -159,13 +159,13 @@ def test_partial_input_does_not_pass_for_a_window(space, events, first, last, fa
         with pytest.raises(InputError, match=f"only part of the window: it {fault}"):
             run(part, **{end: day(60)})
         assert run(part, **{end: day(60)}, allow_partial=True).window.events.used == len(part)
-    assert space.pool(between(events, 6, 55), as_of=day(61)).clients
+    assert space.pool(between(events, 6, 55), as_of=day(61), method="mean").clients
 
 
 def test_a_stray_old_event_does_not_make_partial_input_whole(space, events):
     part = pa.concat_tables([events[:1], between(events, 70, 90)])
     with pytest.raises(InputError, match="only part of the window"):
-        space.pool(part, as_of=day(90), window="40d")
+        space.pool(part, as_of=day(90), window="40d", method="mean")
     holiday = pa.concat_tables([between(events, 0, 50), between(events, 65, 90)])
     assert space.pool(holiday, as_of=day(60)).clients
 
@@ -185,7 +185,7 @@ def test_a_store_of_format_1_opens_whole_and_grows(tmp_path, events):
     digest = hashlib.sha256(b"".join(bits for rows in stored for bits in rows.values()))
     assert digest.hexdigest()[:16] == "6ec6f8db0f7b28b0"
     assert space.refresh(events, until=day(90)).version == 3
-    assert space.pool(events, as_of=day(90)).clients == 40
+    assert space.pool(events, as_of=day(90), method="mean").clients == 40
     assert store.sql("select count(*) from snapshots")[0][0].as_py() == 2
     assert store.audit().ok
 
@@ -197,7 +197,7 @@ def test_a_run_that_an_older_store_holds_is_a_repeat(tmp_path, events, name, dim
     duckdb.execute(f"copy events to '{(file := tmp_path / f'events.{ending}')}'")
     space, commits = store.space("app"), contents(store.path / "commits")
     assert space.train(file, until=day(30), dim=dim).repeated
-    assert space.pool(file, as_of=day(pooled)).repeated
+    assert space.pool(file, as_of=day(pooled), method="mean").repeated
     if name == "format1":  # the other store's refresh was reverted
         assert space.refresh(file, until=day(60)).repeated
     else:
@@ -219,5 +219,5 @@ def test_a_store_of_format_2_opens_whole_and_grows(tmp_path, events):
     assert digest.hexdigest()[:16] == "d537676ddf7d127c"
     assert store.sql("select count(withdrawn_at) from snapshots")[0][0].as_py() == 1
     assert space.refresh(events, until=day(90), readmit=True).version == 4
-    assert space.pool(events, as_of=day(90)).clients == 39
+    assert space.pool(events, as_of=day(90), method="mean").clients == 39
     assert len(store.space("words").pages()) == 24 and store.audit().ok

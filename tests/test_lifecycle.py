@@ -62,7 +62,7 @@ class Life(RuleBasedStateMachine):
     def pool(self, as_of, clients):
         as_of, clients = as_of or clock.now(), [*clients, "stays"]
         rows = table([(c, page, as_of - timedelta(hours=1)) for c in clients for page in NAMES])
-        self.space.pool(rows, as_of=as_of, window="1d", replace=True)
+        self.space.pool(rows, as_of=as_of, window="1d", replace=True, method="mean")
         known = self.pages_at(as_of)
         mean = np.mean(
             [np.frombuffer(known[n][0], np.float32) for n in NAMES if n in known], 0, float

@@ -51,7 +51,9 @@ def prepare(write, path, events):
     elif write != "import":
         WRITES["train"](path, events)
     if write == "forget in lineage":
-        Space(path, "app").pool(events, as_of=day(40), where="client_id <> 'user-4711'")
+        Space(path, "app").pool(
+            events, as_of=day(40), where="client_id <> 'user-4711'", method="mean"
+        )
     elif write in UPKEEP:
         WRITES["refresh"](path, events)
         for date in (40, 70):

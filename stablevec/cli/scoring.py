@@ -89,7 +89,10 @@ def downstream(
     ] = None,
     methods: Annotated[
         list[str] | None,
-        typer.Option("--method", help="random, mean, time-weighted or vlad-K; may be repeated."),
+        typer.Option(
+            "--method",
+            help="profile, mean, time-weighted, vlad-K, rfm, svd+rfm or random; may be repeated.",
+        ),
     ] = None,
     frozen_at: Annotated[
         str | None,

@@ -12,6 +12,8 @@ import pyarrow.parquet as pq
 from feast import FeatureStore
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from stablevec import Space, Store, clock
 from stablevec.demo import bank
@@ -20,7 +22,7 @@ from stablevec.feast import definitions, to_matrix
 from stablevec.repo import init_repo
 
 MARK = b"stablevec.demo.end"
-WINDOW = "120d"
+HALF_LIFE = "60d"  # short, so that the newest pages matter
 
 
 def run_demo(folder: Path) -> None:
@@ -36,12 +38,14 @@ def run_demo(folder: Path) -> None:
     _step("Refresh twice: new pages are added, and no stored vector moves")
     for until in (second, today):
         print(app.refresh(events, until=until))
-    _step("Pool each client's pages at each date")
+    _step("Profile each client, and carry the profiles forward")
     for as_of in (first, second, today):
-        print(app.pool(events, as_of=as_of, window=WINDOW))
+        print(app.pool(events, as_of=as_of, half_life=HALF_LIFE))
     _step("For comparison, a space that is never refreshed and one retrained from scratch")
-    for name, until in (("stale", first), ("retrained", today)):
-        print(store.train(name, events, until=until).pool(events, as_of=today, window=WINDOW))
+    stale = store.train("stale", events, until=first)
+    stale.pool(events, as_of=first, half_life=HALF_LIFE)
+    for space in (stale, store.train("retrained", events, until=today)):
+        print(space.pool(events, as_of=today, half_life=HALF_LIFE))
 
     _step("feast apply and feast materialize")
     feast = FeatureStore(repo_path=str(folder.absolute()))
@@ -106,7 +110,7 @@ def _score_a_frozen_model(
     feast: FeatureStore, labels: pd.DataFrame, first: datetime, today: datetime
 ) -> None:
     def read(space: str, clients: pd.DataFrame, when: datetime) -> tuple[np.ndarray, pd.DataFrame]:
-        service = feast.get_feature_service(f"{space}_clients_mean")
+        service = feast.get_feature_service(f"{space}_clients_profile")
         rows = feast.get_historical_features(clients.assign(event_timestamp=when), service).to_df()
         vectors, missing = to_matrix(rows)
         return vectors[~missing], rows[~missing]
@@ -114,7 +118,8 @@ def _score_a_frozen_model(
     _step(f"A model of who is employed, fitted on {clock.show(first)} and never again")
     fitting, scoring = labels[::2], labels[1::2]
     vectors, rows = read("app", fitting, first)
-    model = LogisticRegression(max_iter=1000).fit(vectors, rows["employed"])
+    model = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
+    model.fit(vectors, rows["employed"])
     print(f"{'other clients':<24}{'AUC':>5}  events covered")
     for title, space, when in (
         ("then", "app", first),

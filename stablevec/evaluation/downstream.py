@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,9 @@ from stablevec import clock
 from stablevec.clock import Interval, When
 from stablevec.compute import parallel
 from stablevec.compute.arrays import positions
+from stablevec.compute.parts import Parts
 from stablevec.errors import InputError
+from stablevec.evaluation.baselines import Svd, rfm
 from stablevec.evaluation.labels import EARLIER, LATER, Target, read_targets
 from stablevec.events.fingerprints import hash_names
 from stablevec.events.reader import read_events
@@ -25,15 +28,17 @@ from stablevec.events.shards import Shard
 from stablevec.events.windows import WindowEvents
 from stablevec.keywords import DownstreamOptions
 from stablevec.options import Pooling
-from stablevec.pooling.clients import Clients
-from stablevec.pooling.methods import METHODS
+from stablevec.pooling.method import Material
+from stablevec.pooling.methods import METHODS, clients_at
+from stablevec.pooling.sample import sample_clients
 from stablevec.progress import progress
 from stablevec.runs import checks, dates, poolings
 from stablevec.runs.evidence import Evidence
 from stablevec.storage.history import History
 from stablevec.tables import Source
 
-ALL = ("random", "mean", "time-weighted", "vlad-3", "vlad-5", "vlad-10")
+BASELINES = ("rfm", "svd+rfm")
+ALL = ("random", *BASELINES, "profile", "mean", "time-weighted", "vlad-3", "vlad-5", "vlad-10")
 ESTIMATORS = ("linear", "boosting")
 METRICS = {"binary": "auc", "multiclass": "macro f1", "regression": "r2"}
 FOLDS = 5
@@ -47,13 +52,14 @@ class Setting(NamedTuple):
     as_of: datetime
     pages: pa.StringArray
     vectors: np.ndarray
-    first: int  # how many of the pages are version 1's, which the centres are fitted on
+    # How many of the pages are version 1's. None if the setting before this one did the fitting.
+    first: int | None
 
 
 class Pooled(NamedTuple):
     ids: pa.StringArray
     vectors: np.ndarray
-    coverage: float
+    coverage: float | None
 
 
 class Downstream:
@@ -69,13 +75,17 @@ class Downstream:
         options: DownstreamOptions,
     ) -> None:
         self.history, self.estimator, self.options = history, estimator, options
-        recipe, self.reading = poolings.settle(history, "", options)
+        recipe, self.reading = poolings.settle(history, "", {**options, "method": "profile"})
         self.as_of = clock.instant(as_of, self.reading.timezone)
         self.frozen_at, self.length = self.reading.instant(frozen_at), clock.span(recipe.window)
         names = (
-            [methods] if isinstance(methods, str) else methods or (["mean"] if frozen_at else ALL)
+            [methods]
+            if isinstance(methods, str)
+            else methods or ([history.usual_pooling] if frozen_at else ALL)
         )
-        self.recipes = {name: _recipe(name, recipe.window) for name in names}
+        if not methods and self.reading.cleaning:  # documents have no activity to speak of
+            names = [name for name in names if name not in ("profile", *BASELINES)]
+        self.recipes = {name: _recipe(name, recipe) for name in names}
         if estimator not in ESTIMATORS:
             raise InputError(f"`estimator` is one of {', '.join(ESTIMATORS)}.")
         if self.frozen_at and self.frozen_at >= self.as_of:
@@ -95,12 +105,14 @@ class Downstream:
         # All the labelled clients, or a sample that no order of the files changes.
         labelled = pa.concat_arrays([target.clients for target in targets]).unique()
         sample = labelled.take(np.argsort(hash_names(labelled))[:MOST_CLIENTS])
-        events = events.of_clients(positions(events.clients, sample) >= 0)
+        some = events.of_clients(positions(events.clients, sample) >= 0)
         rows: dict[str, list[dict[str, Any]]] = {target.name: [] for target in targets}
         with threadpool_limits(1), progress("Evaluating", len(self.recipes)) as advance:
             settings = self._settings(windows[-1])
             for method in self.recipes:
-                pooled = {each.space: self._pool(events, method, each) for each in settings}
+                pool = self._baseline if method in BASELINES else self._pool
+                made = zip(settings, pool(events, some, method, settings), strict=True)
+                pooled = {setting.space: vectors for setting, vectors in made}
                 for target in targets:
                     rows[target.name] += [
                         {"method": method} | r for r in self._score(target, pooled)
@@ -114,8 +126,12 @@ class Downstream:
         intervals = [Interval(end - self.length, end) for end in ends]
         if self.frozen_at:
             intervals += [Interval(self.as_of - dates.refresh_length(self.history), self.as_of)]
-        since, extras = min(intervals).since, METHODS["time-weighted"].extras
-        windows = read_events(source, self.reading, since, self.as_of, extras=extras).cut(intervals)
+        # A profile has no cut-off. The last interval only makes the events before the others count.
+        since = clock.EPOCH if "profile" in self.recipes else min(intervals).since
+        methods = ["time-weighted", *(recipe.method for recipe in self.recipes.values())]
+        extras = {extra for method in methods for extra in METHODS[method].extras}
+        log = read_events(source, self.reading, since, self.as_of, extras=extras)
+        windows = log.cut([*intervals, Interval(since, self.as_of)])[:-1]
         for events in () if self.options.get("allow_partial") else windows[: len(ends)]:
             checks.check_whole(self.history, events, "`window`")
         return windows
@@ -126,7 +142,8 @@ class Downstream:
 
         def stored(name: str, moment: datetime, version_at: datetime) -> Setting:
             vectors = history.vectors(history.effective(version_at))
-            return Setting(name, moment, *vectors, self.history.first_pages)
+            fitted = moment == (self.frozen_at or self.as_of)
+            return Setting(name, moment, *vectors, history.first_pages if fitted else None)
 
         if not self.frozen_at:
             return [stored(history.space, self.as_of, self.as_of)]
@@ -139,16 +156,38 @@ class Downstream:
             Setting("retrained", self.as_of, pages, model.vectors[0], len(pages)),
         ]
 
-    def _pool(self, events: Shard, method: str, setting: Setting) -> Pooled:
-        recipe, window = self.recipes[method], Interval(setting.as_of - self.length, setting.as_of)
-        kind, seed = METHODS[recipe.method], self.history.trained.training.seed
-        state = kind.fit(recipe, setting.vectors[: setting.first], seed)
-        clients = Clients(events, kind(recipe, setting.pages, setting.vectors, state), window)
-        vectors = clients.embeddings()
-        if method == "random":
-            vectors = np.random.default_rng([*setting.space.encode()]).normal(size=vectors.shape)
-        inside = np.count_nonzero(window.holds(events["time"]))
-        return Pooled(clients.ids, vectors, clients.covered.sum() / max(inside, 1))
+    def _pool(
+        self, events: Shard, labelled: Shard, name: str, settings: list[Setting]
+    ) -> Iterator[Pooled]:
+        """The `labelled` clients' vectors in each setting, by a method fitted on all `events`."""
+        recipe, seed = self.recipes[name], self.history.trained.training.seed
+        for setting in settings:
+            if setting.first is not None:
+                past = Parts.of(events.within(Interval(clock.EPOCH, setting.as_of)))
+                sample = partial(sample_clients, past, setting.pages)
+                material = Material(setting.vectors, setting.first, seed, sample)
+                state = METHODS[recipe.method].fit(recipe, material)
+            method = METHODS[recipe.method](recipe, setting.pages, setting.vectors, state)
+            clients = clients_at(setting.as_of, labelled, method)
+            vectors = clients.embeddings()
+            if name == "random":
+                rng = np.random.default_rng([*setting.space.encode()])
+                vectors = rng.normal(size=vectors.shape)
+            yield Pooled(clients.ids, vectors, clients.covered.sum() / max(clients.total, 1))
+
+    def _baseline(
+        self, events: Shard, labelled: Shard, name: str, settings: list[Setting]
+    ) -> Iterator[Pooled]:
+        """As `_pool`, for features that need no page vectors."""
+        for setting in settings:
+            window = Interval(setting.as_of - self.length, setting.as_of)
+            inside = labelled.within(window)
+            features = rfm(inside, clock.micros(setting.as_of))
+            if name == "svd+rfm":
+                if setting.first is not None:
+                    svd = Svd.fit(events.within(window))
+                features = np.column_stack([svd.encode(inside), features])
+            yield Pooled(inside.clients, features, None)
 
     def _score(self, target: Target, by_space: dict[str, Pooled]) -> Iterator[dict[str, Any]]:
         pooled = [*by_space.values()]
@@ -191,10 +230,13 @@ class Downstream:
             }
 
 
-def _recipe(method: str, window: str) -> Pooling:
+def _recipe(method: str, profile: Pooling) -> Pooling:
+    """A method's recipe, with the window of the `profile`. Baselines read what that reads."""
+    if method in ("profile", *BASELINES):
+        return profile
     name, _, centres = method.partition("-") if method.startswith("vlad") else (method, "", "")
     name = "mean" if name == "random" else name
-    return Pooling.of({"method": name, "window": window, "centres": centres or None})
+    return Pooling.of({"method": name, "window": profile.window, "centres": centres or None})
 
 
 def _folds(target: Target, fitted: np.ndarray) -> np.ndarray:

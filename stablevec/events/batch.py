@@ -33,10 +33,15 @@ def _seconds(dwell: pa.Array) -> pa.Array:
     return pc.if_else(pc.greater_equal(dwell, 0), pc.min_element_wise(dwell, 1e9), None)
 
 
+def _plausible(amounts: pa.Array) -> pa.Array:
+    return pc.if_else(pc.less(pc.abs(amounts), 1e18), amounts, None)
+
+
 EXTRAS = {
     "session": Extra("id", "session_id", np.uint64(0), _hashed),
     "order": Extra("integer", "", np.int64(2**62)),
     "dwell": Extra("number", "dwell_seconds", np.float64(-1), _seconds),
+    "amount": Extra("number", "amount", np.float64("nan"), _plausible),
 }
 NO_NAMES = pa.array([], pa.string())
 
@@ -59,6 +64,10 @@ class Events:
         """A column, for reading. An extra that the events lack has no rows."""
         present = role in self.columns
         return read_only(self.columns[role] if present else np.full(0, EXTRAS[role].missing))
+
+    def filled(self, role: str) -> np.ndarray:
+        """A column. An extra that the events lack is missing in each row."""
+        return self[role] if role in self.columns else np.full(len(self), EXTRAS[role].missing)
 
 
 @dataclass(frozen=True)

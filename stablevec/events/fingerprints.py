@@ -53,6 +53,7 @@ def survey(
     time: np.ndarray,
     session: np.ndarray,
     dwell: np.ndarray,
+    amount: np.ndarray,
 ) -> None:
     """Add each event to the cell of its period. Times are hashed as counted from `origin`."""
     period = 0
@@ -63,6 +64,8 @@ def survey(
         state = _mix(state + page_hashes[np.uint32(page[event])])
         if len(dwell) and dwell[event] >= 0:
             state = _mix(state + np.uint64(dwell[event] * 1e6))
+        if len(amount) and not np.isnan(amount[event]):
+            state = _mix(state + np.float64(amount[event]).view(np.uint64))
         cell = cells[period]
         cell["fingerprint"] += _mix(state + (session[event] if len(session) else np.uint64(0)))
         cell["first"] = min(cell["first"], when) if cell["events"] else when

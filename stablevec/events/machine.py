@@ -29,6 +29,7 @@ LEAST_SHARD = 250_000  # events; cutting costs time in the square of the number 
 class Summary(NamedTuple):
     """The few facts about one batch that are known without fetching it."""
 
+    source: str
     size: int  # of its rows in their source, in bytes
     roles: dict[str, str]  # the column or expression of each
     events: int

@@ -28,7 +28,7 @@ SAMPLE = 64
 
 
 def read_events(
-    source: Source,
+    source: Files | Source,
     reading: Reading,
     since: datetime | None = None,
     until: datetime | None = None,
@@ -100,7 +100,9 @@ class _ChunkReader:
             ends = chunk.typed("time", chunk.extent).fill_null(0).to_numpy()
             if ends[0] > 0 and (sides := self._sides(ends)) in ({"before": 2}, {"after": 2}):
                 unread = Counter(dict.fromkeys(sides, chunk.rows))
-                return NOTHING, Summary(chunk.size, roles, 0, unread, ends.tolist(), NO_NAMES)
+                return NOTHING, Summary(
+                    chunk.selection.source, chunk.size, roles, 0, unread, ends.tolist(), NO_NAMES
+                )
         events, left_out = self._code(chunk)
         inside = self.interval.holds(events["time"])
         outside, events = events["time"][~inside], events.where(inside)
@@ -109,7 +111,9 @@ class _ChunkReader:
         edges = [int(end(times)) for times in groups if len(times) for end in (np.min, np.max)]
         sample = events.clients.take(events["client"][:: max(len(events) // SAMPLE, 1)])
         left_out += self._sides(outside)
-        return events, Summary(chunk.size, roles, len(events), left_out, edges, sample)
+        return events, Summary(
+            chunk.selection.source, chunk.size, roles, len(events), left_out, edges, sample
+        )
 
     def _code(self, chunk: Chunk) -> tuple[Batch, Counter[str]]:
         rows, source = chunk.read(), chunk.selection.source

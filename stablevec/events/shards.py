@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 from stablevec import limits
 from stablevec.clock import Interval
 from stablevec.compute import parallel
+from stablevec.compute.arrays import positions
 from stablevec.compute.grouping import count_marked, count_rows, deal_rows, group_rows, take
 from stablevec.compute.parts import Parts
 from stablevec.compute.spill import give_back
-from stablevec.events.batch import EXTRAS, NO_NAMES, NOTHING, Batch, Events
+from stablevec.events.batch import NO_NAMES, NOTHING, Batch, Events
 from stablevec.events.sessions import order_sessions
 
 
@@ -66,14 +67,28 @@ class Shard(Events):
     def within(self, interval: Interval) -> Self:
         return self.where(interval.holds(self["time"]))
 
-    def of_clients(self, keep: np.ndarray, start: int = 0) -> Self:
-        """Of the clients from number `start` on, those that `keep` marks."""
-        offsets = self.offsets[start : start + len(keep) + 1]
+    def slice(self, start: int, stop: int) -> Self:
+        """The clients from number `start` up to `stop`."""
+        offsets = self.offsets[start : stop + 1]
         columns = {role: values[offsets[0] : offsets[-1]] for role, values in self.columns.items()}
-        some = type(self)(
-            self.clients.slice(start, len(keep)), self.pages, columns, offsets - offsets[0]
-        )
-        return some.where(np.repeat(keep, np.diff(offsets)))
+        return type(self)(self.clients[start:stop], self.pages, columns, offsets - offsets[0])
+
+    def of_clients(self, keep: np.ndarray) -> Self:
+        """The clients that `keep` marks."""
+        return self.where(np.repeat(keep, np.diff(self.offsets)))
+
+    def numbered_by(self, pages: pa.StringArray) -> Self:
+        """With each event's page as its position in `pages`, or -1."""
+        page = take(positions(self.pages, pages), self["page"])
+        return replace(self, pages=pages, columns=self.columns | {"page": page})
+
+    def in_time_order(self) -> Self:
+        """With each client's events sorted by time, and so without sessions."""
+        time, columns = self["time"], {r: c for r, c in self.columns.items() if r != "opens"}
+        if not np.isin(np.flatnonzero(time[1:] < time[:-1]) + 1, self.offsets).all():
+            rows, _ = order_sessions(replace(self, columns={"time": time}), self.offsets, "1d")
+            columns = {role: take(values, rows) for role, values in columns.items()}
+        return replace(self, columns=columns)
 
 
 @dataclass(frozen=True)
@@ -141,9 +156,7 @@ def _group(
     def column(role: str) -> np.ndarray:
         free, out = offsets.copy(), np.empty(offsets[-1], batches[0][role].dtype)
         for at, batch in enumerate(batches):
-            values = (
-                batch[role] if role in batch.columns else np.full(len(batch), EXTRAS[role].missing)
-            )
+            values = batch.filled(role)
             values = take(renumbered[role][at], values) if role in renumbered else values
             deal_rows(batch["client"], groups[at], values, free, out)
         return out

@@ -1,6 +1,7 @@
 """The events that a run has read, cut into its windows and accounted for."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property, partial
@@ -31,6 +32,7 @@ class WindowEvents:
     reading: Reading  # as it was applied, with the optional columns and the date order settled
     extent: Interval  # how far the input reaches around the window
     sorter: Sorter  # has the events of all the run's windows
+    cells: np.ndarray  # and a `CELL` for each source and period of those
 
     @property
     def shards(self) -> Shards:
@@ -69,9 +71,12 @@ class EventLog:
     def undated(self) -> bool:
         return not any("time" in each.roles for each in self.summaries)
 
-    def cut(self, intervals: list[Interval]) -> list[WindowEvents]:
-        """The events of each interval. A file that repeats an earlier one's is left out."""
-        cuts = np.unique([clock.micros(edge) for interval in intervals for edge in interval])
+    def cut(self, intervals: list[Interval], finer: Iterable[int] = ()) -> list[WindowEvents]:
+        """The events of each interval. A file that repeats an earlier one's is left out.
+
+        Periods end where an interval does, and at the `finer` times.
+        """
+        cuts = np.unique([*finer, *(clock.micros(edge) for each in intervals for edge in each)])
         numbers = {source: number for number, source in enumerate(self.sizes)}
         cells = np.concatenate([*self.batches.map(partial(_cells, numbers=numbers, cuts=cuts))])
         events, fingerprints = self._by_source(cells)
@@ -122,7 +127,7 @@ class EventLog:
         near = np.concatenate([self.edges, cells["first"], cells["last"]])
         near = near[(near >= first - LULL) & (near <= last + LULL)]
         extent = Interval(clock.from_micros(near.min()), clock.from_micros(near.max()))
-        return WindowEvents(window, pa.table(inputs), self.reading, extent, sorter)
+        return WindowEvents(window, pa.table(inputs), self.reading, extent, sorter, cells)
 
     def _by_source(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each source's count of events, and their fingerprint."""
@@ -140,6 +145,6 @@ def _cells(events: Batch, numbers: dict[str, int], cuts: np.ndarray) -> np.ndarr
     cells = np.zeros(len(cuts) + 1, CELL)
     cells["source"] = numbers.get(events.source, 0)
     hashes = hash_names(events.clients), hash_names(events.pages)
-    columns = (events[role] for role in ("client", "page", "time", "session", "dwell"))
+    columns = (events[role] for role in ("client", "page", "time", "session", "dwell", "amount"))
     survey(cells, cuts, events.stamp, *hashes, *columns)
     return cells[cells["events"] > 0]

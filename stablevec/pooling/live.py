@@ -14,8 +14,9 @@ from stablevec.events.naming import Naming
 from stablevec.events.reader import wanted_by
 from stablevec.events.shards import Shard
 from stablevec.options import Reading
-from stablevec.pooling.clients import Clients
 from stablevec.pooling.method import Method
+from stablevec.pooling.methods import clients_at
+from stablevec.pooling.profile import Profile
 from stablevec.tables import DataFrame
 from stablevec.tables.files import blamed_on
 from stablevec.tables.sources import read_batches
@@ -48,32 +49,37 @@ class Pooler:
         sessions: Sequence[str] | None = None,
         dwell_seconds: Sequence[float | None] | None = None,
         *,
+        amounts: Sequence[float | None] | None = None,
         as_of: clock.When = "now",
     ) -> np.ndarray | None:
-        """What a snapshot at `as_of` would hold for these events; None if no page is known.
+        """What a snapshot at `as_of` would hold for these events; None if it would hold nothing.
 
         `pages` is a table of one client's rows of the log, or a list of pages as the log has them.
-        With a list, `times`, `sessions` and `dwell_seconds` have a value for each page. Without
-        `times`, all the pages count, and time-weighted pooling needs `dwell_seconds`. In a text
-        space, the list is of texts, and one text will do.
+        With a list, `times`, `sessions`, `dwell_seconds` and `amounts` have a value for each page.
+        A profile needs `times`. Without them all the pages count, and time-weighted pooling needs
+        `dwell_seconds`. In a text space, the list is of texts, and one text will do.
         """
         until = clock.instant(as_of, self.reading.timezone)
-        lists = {"timestamp": times, "session_id": sessions, "dwell_seconds": dwell_seconds}
+        lists = {
+            "timestamp": times,
+            "session_id": sessions,
+            "dwell_seconds": dwell_seconds,
+            "amount": amounts,
+        }
         if not isinstance(pages, DataFrame):
             events = self._read_lists(pages, lists, until)
         elif all(values is None for values in lists.values()):
             events = self._read(pages, self.reading, until)
         else:
-            raise InputError("A table holds its own times, sessions and dwell times.")
+            raise InputError("A table holds its own times, sessions, dwell times and amounts.")
         if len(events.clients) > 1:
             raise InputError("The table holds the events of several clients. Pass one client's.")
         if as_of == "now":
             until = _after_latest(events["time"], until)
         method = self._method_at(until)
-        window = clock.Interval(until - clock.span(method.recipe.window), until)
         if "session" in method.extras:
             events = events.in_sessions(self.reading.session_gap)
-        return next(iter(Clients(events, method, window).embeddings()), None)
+        return next(iter(clients_at(until, events, method).embeddings()), None)
 
     def _method_at(self, moment: datetime) -> Method:
         """Beside the usual version, only the last one that was asked for is kept."""
@@ -88,6 +94,8 @@ class Pooler:
         reading, timed = self.reading, lists["timestamp"] is not None
         if "dwell" in self.method.extras and not timed and lists["dwell_seconds"] is None:
             raise InputError("Time-weighted pooling needs `times` or `dwell_seconds`.")
+        if isinstance(self.method, Profile) and not timed:
+            raise InputError("A profile needs `times`.")
         pages = [pages] if reading.cleaning and isinstance(pages, str) else pages
         columns = {name: values for name, values in lists.items() if values is not None}
         if isinstance(pages, str) or any(len(each) != len(pages) for each in columns.values()):

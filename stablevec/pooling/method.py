@@ -1,15 +1,27 @@
 """What every pooling method is: a state that is fitted once, and a way to encode clients."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from stablevec.events.shards import Shard
 from stablevec.options import Pooling
+
+State = dict[str, np.ndarray]  # matrices, by name
+
+
+class Material(NamedTuple):
+    """What a method may be fitted on. All of it precedes the pooling's first snapshot."""
+
+    vectors: np.ndarray  # of the version in effect then
+    trained: int  # how many of them, from the first on, are version 1's
+    seed: int
+    sample: Callable[[], Shard]  # some clients' events, with pages numbered as for `encode`
 
 
 @dataclass(frozen=True)
@@ -19,24 +31,28 @@ class Method(ABC):
     recipe: Pooling
     pages: pa.StringArray
     vectors: np.ndarray  # (pages, dim)
-    state: np.ndarray  # what `fit` gave
+    state: State  # what `fit` gave
 
     extras: ClassVar[tuple[str, ...]] = ()  # the optional columns of events that it reads
 
     @classmethod
-    def fit(cls, recipe: Pooling, vectors: np.ndarray, seed: int) -> np.ndarray:
-        """The state, from the vectors of version 1. The first snapshot stores it for good."""
-        return vectors[:0]
+    def fit(cls, recipe: Pooling, material: Material) -> State:
+        """The state, which the pooling's first snapshot stores for good."""
+        return {}
 
     @property
     def dim(self) -> int:
         """The length of a client's vector."""
         return self.vectors.shape[1]
 
+    @property
+    def coordinates(self) -> list[tuple[str, str]]:
+        """The block and name of each number in a client's vector, if they have names."""
+        return []
+
     @abstractmethod
     def encode(self, events: Shard, as_of: datetime) -> np.ndarray:
-        """A float32 row for each client of `events`, which all lie in the window.
+        """A float32 row for each client of `events`, which all count.
 
-        Their "page" is a row of `vectors`, or -1 for a page without one. Each client has at least
-        one page with a vector.
+        Their "page" is a row of `vectors`, or -1 for a page without one.
         """

@@ -9,28 +9,29 @@ from threadpoolctl import threadpool_limits
 from stablevec.errors import InputError
 from stablevec.events.shards import Shard
 from stablevec.options import Pooling
-from stablevec.pooling.method import Method
+from stablevec.pooling.method import Material, Method, State
 from stablevec.pooling.sums import sum_by_client
 
 
 class Vlad(Method):
-    """Its state is the centres."""
+    """Its state is the centres, which are fitted on version 1."""
 
     @classmethod
-    def fit(cls, recipe: Pooling, vectors: np.ndarray, seed: int) -> np.ndarray:
+    def fit(cls, recipe: Pooling, material: Material) -> State:
         from sklearn.cluster import KMeans
 
+        vectors, seed = material.vectors[: material.trained], material.seed
         if (count := recipe.centres or 0) >= (distinct := len(np.unique(vectors, axis=0))):
             raise InputError(f"`centres={count}` is too many for version 1's {distinct} pages.")
         with threadpool_limits(1):  # after the import, or it would miss scikit-learn's own threads
             means = KMeans(count, n_init=3, random_state=seed % 2**32).fit(vectors)
         # The offsets from an exact mean cancel, so a client who kept to one small cluster could
         # get a zero vector. A step toward the middle leaves it one that names the cluster.
-        return (0.99 * means.cluster_centers_ + 0.01 * vectors.mean(0)).astype(np.float32)
+        return {"centres": 0.99 * means.cluster_centers_ + 0.01 * vectors.mean(0)}
 
     @property
     def dim(self) -> int:
-        return self.state.size
+        return self.state["centres"].size
 
     def encode(self, events: Shard, as_of: datetime) -> np.ndarray:
         offsets, centre = self._offsets
@@ -39,7 +40,8 @@ class Vlad(Method):
     @cached_property
     def _offsets(self) -> tuple[np.ndarray, np.ndarray]:
         """Each page's offset from its nearest centre, and that centre's number."""
+        centres = self.state["centres"].astype(np.float32)
         # Row by row, not as a matrix product, whose rounding would change as pages are appended.
-        distances = [np.square(self.vectors - centre).sum(1) for centre in self.state]
+        distances = [np.square(self.vectors - centre).sum(1) for centre in centres]
         nearest = np.argmin(distances, axis=0)
-        return self.vectors - self.state[nearest], nearest
+        return self.vectors - centres[nearest], nearest

@@ -121,6 +121,9 @@ SELECT
     json_merge_patch(change -> 'recipe', change -> 'reading') AS parameters,
     (SELECT list(path ORDER BY path) FROM inputs WHERE commit_id = run.commit_id) AS input_files,
     change ->> 'replaces' AS replaces,
+    change ->> 'base' AS base,
+    CAST(change ->> 'newest_coverage' AS DOUBLE) AS newest_coverage,
+    CAST(change -> 'skipped' AS DATE[]) AS skipped_days,
     commit_id,
     (
         SELECT min(ended) FROM reverts() r
@@ -128,7 +131,11 @@ SELECT
     ) AS withdrawn_at
 FROM standing_snapshots() run;
 
+CREATE OR REPLACE VIEW coordinates AS
+SELECT space, * EXCLUDE (space) FROM stored_rows('coordinates');
+
 -- Rows without a version only tell Feast that a client has left.
 CREATE OR REPLACE VIEW client_embeddings AS
-SELECT space, * EXCLUDE (space, checksum) FROM stored_rows('clients')
+SELECT space, pooling, client_id, as_of, embedding, version, events, coverage, commit_id
+FROM stored_rows('clients')
 WHERE version IS NOT NULL AND commit_id IN (SELECT commit_id FROM standing_snapshots());

@@ -122,8 +122,10 @@ def check_recipe(
     if entry := history.first_snapshot(name):
         first = entry.run
         retimed = recipe.max_dwell and reading and timing(reading) != timing(first.reading)
-        if recipe != first.recipe or retimed:
+        amounts = [each.amount_column != "" for each in (first.reading, reading or first.reading)]
+        if recipe != first.recipe or retimed or (recipe.half_life and amounts[0] != amounts[1]):
             sessions = ", and with its sessions and dwell column" if retimed else ""
+            sessions += f", with{'' if amounts[0] else 'out'} amounts" if recipe.half_life else ""
             raise InputError(
                 f'The pooling "{name}" of {history.space} is frozen as {first.recipe}'
                 f"{sessions}. Give this one another name with `name`."

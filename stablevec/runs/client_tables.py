@@ -15,7 +15,7 @@ from stablevec.storage.drafts import Write
 from stablevec.storage.history import History
 from stablevec.storage.manifest import DataFile
 from stablevec.storage.parquet import whole_groups
-from stablevec.storage.schemas import ROW_GROUP, checksums, to_lists
+from stablevec.storage.schemas import ROW_GROUP, TIME, checksums, to_lists
 
 
 def client_rows(
@@ -38,6 +38,7 @@ def client_rows(
                 events=shard.events[some],
                 coverage=shard.covered[some] / shard.events[some],
                 checksum=checksums(embeddings),
+                **{name: pa.array(micros[some], TIME) for name, micros in shard.times.items()},
             )
 
     following = [entry for entry in history.snapshots(run.pooling) if entry.run.as_of > run.as_of]

@@ -1,24 +1,27 @@
 """Snapshots of client vectors: one, or a range of dates from one reading of the events."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from stablevec import clock, limits
+from stablevec.compute.arrays import positions
 from stablevec.compute.parts import Parts
 from stablevec.errors import InputError
 from stablevec.events.machine import Machine
 from stablevec.events.reader import read_events
 from stablevec.events.windows import WindowEvents
 from stablevec.keywords import PoolOptions
-from stablevec.pooling.clients import Clients
+from stablevec.pooling.clients import Clients, Windowed
 from stablevec.pooling.method import Method
 from stablevec.pooling.methods import METHODS
 from stablevec.progress import progress
 from stablevec.results import Snapshot
-from stablevec.runs import checks, dates, poolings
+from stablevec.runs import checks, dates, gate, poolings
 from stablevec.runs.client_tables import client_rows
 from stablevec.runs.job import Job
 from stablevec.runs.null_rows import served_before
@@ -27,8 +30,6 @@ from stablevec.storage import forgotten
 from stablevec.storage.commits import CommitLog
 from stablevec.storage.drafts import Draft, Rows
 from stablevec.storage.history import Entry, History
-from stablevec.storage.layout import check_name
-from stablevec.storage.schemas import to_lists
 from stablevec.tables import Source
 
 
@@ -38,21 +39,24 @@ class Pooled(NamedTuple):
     method: Method
     clients: Parts[Clients]
     ids: pa.StringArray
-    covered: int  # their events on pages with a vector
+    coverage: float  # the share of the events whose page has a vector
 
 
 class Pool(Job[WindowEvents, Pooled, Snapshot]):
     def __init__(self, history: History, every: str | None, options: PoolOptions) -> None:
         self.history, self.every, self.options = history, every, options
-        name = options.get("name")
-        self.name = check_name(options.get("method") or "mean" if name is None else name, "pooling")
+        self.name = poolings.name_of(history, options)
         self.recipe, self.reading = poolings.settle(history, self.name, options)
         start, self.end = map(self.reading.instant, (options.get("start"), options.get("as_of")))
         if not every and (start or not self.end):
             raise InputError("Give `as_of` for one snapshot, or `every` for a range of them.")
-        self.start = start or (self.end if self.end and not every else history.trained.effective_at)
+        self.start = start or (self.end if self.end and not every else self.earliest())
         checks.check_effective(history, self.start)
         self._banned: dict[int, pa.StringArray] = {}  # by how many clients are forgotten
+
+    def earliest(self) -> datetime:
+        """The first date of a range, unless another is given."""
+        return self.history.trained.effective_at
 
     def read(self, source: Source, machine: Machine) -> list[WindowEvents]:
         length, extras = clock.span(self.recipe.window), METHODS[self.recipe.method].extras
@@ -80,33 +84,45 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
                     f"{window.events.used:,} now). Pass `replace=True` to replace it."
                 )
         if not self.options.get("allow_partial"):
-            checks.check_whole(history, given, "`window` and a new `name`")
+            self.check_input(history, given)
         return None
+
+    def check_input(self, history: History, given: WindowEvents) -> None:
+        checks.check_whole(history, given, "`window` and a new `name`")
 
     def compute(self, history: History, given: WindowEvents) -> Pooled:
         window, versions = given.window.interval, history.effective(given.window.until)
-        method = poolings.method_of(history, self.name, self.recipe, versions)
+        if first := history.first_snapshot(self.name):
+            method = poolings.stored_method(history, first, len(versions))
+        else:
+            events, banned = given.shards.parts, self._forgotten(history, given)
+            if banned:
+                events = events.map(lambda s: s.of_clients(positions(s.clients, banned) < 0))
+            method = poolings.new_method(history, self.recipe, versions, events)
         limits.check(
             method.dim, limits.CLIENT_DIM, "Length of a client's vector", "Lower `centres`."
         )
-        choose = partial(
-            Clients, method=method, window=window, banned=self._forgotten(history, given)
-        )
-        clients = given.sorter.shards.parts.map(choose).kept(if_free=True)
-        ids, covered = list[pa.Array](), 0
-        for some, events in clients.map(lambda each: (each.ids, each.covered.sum())):
-            ids, covered = [*ids, some], covered + events
+        clients = self.choose(history, given, method).kept(if_free=True)
+        ids, counts = list[pa.Array](), np.zeros(2, np.int64)
+        for some, *more in clients.map(lambda each: (each.ids, each.covered.sum(), each.total)):
+            ids, counts = [*ids, some], counts + more
             remedy = "Split them over several poolings with `where`."
             limits.check(sum(map(len, ids)), limits.CLIENTS, "Clients in one snapshot", remedy)
+        covered, total = counts
         if not covered:
             raise InputError(
                 f"No page of the window until {clock.show(window.until)} has a vector in this "
                 "space, or all its clients are forgotten. Check `page_column`, or refresh first."
             )
-        return Pooled(method, clients, pa.concat_arrays(ids), covered)
+        return Pooled(method, clients, pa.concat_arrays(ids), covered / total)
+
+    def choose(self, history: History, given: WindowEvents, method: Method) -> Parts[Clients]:
+        """Each shard's clients."""
+        window, banned = given.window.interval, self._forgotten(history, given)
+        return given.sorter.shards.parts.map(lambda shard: Windowed(shard, method, window, banned))
 
     def draft(self, history: History, given: WindowEvents, computed: Pooled) -> Draft[Snapshot]:
-        old, state = self._existing(history, given), computed.method.state
+        old = self._existing(history, given)
         earlier = served_before(history, self.name, given.window.until)
         run = Snapshot(
             space=history.space,
@@ -117,24 +133,24 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
             recipe=self.recipe,
             dim=computed.method.dim,
             clients=len(computed.ids),
-            coverage=computed.covered / given.window.events.used,
+            coverage=computed.coverage,
+            newest_coverage=gate.newest_coverage(history, self.name, given, computed.method.pages),
             replaces=old.commit.id if old else None,
             lacks_null_rows=not earlier.whole,
         )
+        if not self.options.get("allow_collapse"):
+            gate.check_gate(history, run)
         run = run.model_copy(update={"withdrawn_at": history.withdrawn_at(run)})
         rows = client_rows(history, run, computed.clients, computed.ids, earlier.ids)
         tables: dict[str, Rows] = {"clients": rows, "inputs": given.inputs}
-        if len(state) and self.name not in history.poolings:
-            tables["centres"] = pa.table(
-                {"pooling": [self.name] * len(state), "centre": to_lists(state)}
-            )
+        if self.name not in history.poolings:
+            tables |= poolings.frozen_tables(self.name, computed.method)
         return Draft(run, tables)
 
     def commit(self, commits: CommitLog, inputs: list[WindowEvents]) -> Iterator[Snapshot]:
         """A range of dates is refused whole, before its first commit, if any date would be."""
         for given in inputs[1:]:
-            if not self.check(self.history, given):
-                self.compute(self.history, given)
+            self.rehearse(given)
         with progress("Pooling", len(inputs)) as advance:
             for run in super().commit(commits, inputs):
                 yield run
@@ -142,6 +158,11 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
         if self.options.get("replace"):
             times = {given.window.until for given in inputs}
             commits.commit(self.history.space, partial(plan_mend, pooling=self.name, times=times))
+
+    def rehearse(self, given: WindowEvents) -> None:
+        """Refuse a later date of a range, if it is bad input."""
+        if not self.check(self.history, given):
+            self.compute(self.history, given)
 
     def _existing(self, history: History, given: WindowEvents) -> Entry[Snapshot] | None:
         snapshots = history.snapshots(self.name)

@@ -2,26 +2,43 @@
 
 from collections.abc import Mapping
 from datetime import datetime
+from functools import partial
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from stablevec.compute.parts import Parts
+from stablevec.events.shards import Shard
+from stablevec.keywords import PoolOptions
 from stablevec.options import ALL_DATES, Pooling, Reading
-from stablevec.pooling.method import Method
+from stablevec.pooling.method import Material, Method, State
 from stablevec.pooling.methods import METHODS
-from stablevec.results import PageRun
+from stablevec.pooling.sample import sample_clients
+from stablevec.results import PageRun, Snapshot
 from stablevec.runs import checks
 from stablevec.storage.history import Entry, History
+from stablevec.storage.layout import check_name
 from stablevec.storage.schemas import from_lists
+
+
+def name_of(history: History, options: PoolOptions) -> str:
+    """The pooling that some options mean."""
+    name = options.get("name")
+    usual = options.get("method") or history.usual_pooling
+    return check_name(usual if name is None else name, "pooling")
 
 
 def settle(history: History, name: str, options: Mapping[str, object]) -> tuple[Pooling, Reading]:
     """The recipe and the reading options, which a pooling remembers from its first snapshot.
 
-    A new pooling that is named after a method uses it.
+    A new pooling that is named after a method uses it, and any other the space's usual one.
     """
     if first := history.first_snapshot(name):
         checks.check_recipe(history, name, recipe := first.run.recipe.updated(options))
         return recipe, first.run.reading.updated(options)
     trained = history.trained.reading
-    usual = {"method": name if name in METHODS else None, "window": trained.cleaning and ALL_DATES}
+    method = name if name in METHODS else history.usual_pooling
+    usual = {"method": method, "window": trained.cleaning and ALL_DATES}
     given = {option: value for option, value in options.items() if value is not None}
     # Training needs neither the ids of documents nor dwell times, so it has not looked for them.
     sought = {
@@ -31,21 +48,28 @@ def settle(history: History, name: str, options: Mapping[str, object]) -> tuple[
     return Pooling.of(usual | given), trained.model_copy(update=sought).updated(options)
 
 
-def method_of(
-    history: History, name: str, recipe: Pooling, versions: list[Entry[PageRun]]
+def stored_method(history: History, first: Entry[Snapshot], version: int) -> Method:
+    """The method that a pooling's `first` snapshot has frozen, with the pages of `version`."""
+    state, rows = State(), history.read("states", [first])
+    for matrix in rows["matrix"].unique():
+        own = rows["row"].filter(pc.equal(rows["matrix"], matrix)).combine_chunks()
+        state[matrix.as_py()] = own.flatten().to_numpy().reshape(len(own), -1)
+    if "centres" in first.commit.files:
+        state["centres"] = from_lists(history.read("centres", [first])["centre"], history.dim())
+    return METHODS[first.run.recipe.method](
+        first.run.recipe, *history.vectors(history.versions[:version]), state
+    )
+
+
+def new_method(
+    history: History, recipe: Pooling, versions: list[Entry[PageRun]], events: Parts[Shard]
 ) -> Method:
-    """The pooling's method with the pages of `versions`. A new pooling is fitted on version 1."""
-    kind = METHODS[recipe.method]
-    if first := history.first_snapshot(name):
-        state = from_lists(history.read("centres", [first])["centre"], history.dim())
-    else:
-        vectors = history.vectors(history.versions[:1])[1]
-        state = kind.fit(recipe, vectors, history.trained.training.seed)
-    return kind(recipe, *history.vectors(versions), state)
-
-
-def method_of_version(history: History, name: str, recipe: Pooling, version: int) -> Method:
-    return method_of(history, name, recipe, history.versions[:version])
+    """A method that is fitted on `versions` and on the `events` before its first snapshot."""
+    kind, (pages, vectors) = METHODS[recipe.method], history.vectors(versions)
+    seed = history.trained.training.seed
+    sample = partial(sample_clients, events, pages)
+    state = kind.fit(recipe, Material(vectors, history.first_pages, seed, sample))
+    return kind(recipe, pages, vectors, state)
 
 
 def version_at(history: History, pinned: int | None, as_of: datetime) -> int:
@@ -54,3 +78,17 @@ def version_at(history: History, pinned: int | None, as_of: datetime) -> int:
         return pinned
     checks.check_effective(history, as_of)
     return len(history.effective(as_of))
+
+
+def frozen_tables(name: str, method: Method) -> dict[str, pa.Table]:
+    """What a pooling's first snapshot stores of its method."""
+    rows = [{"matrix": key, "row": row} for key, matrix in method.state.items() for row in matrix]
+    names = [
+        {"position": position, "block": block, "name": coordinate}
+        for position, (block, coordinate) in enumerate(method.coordinates, 1)
+    ]
+    return {
+        table: pa.Table.from_pylist([{"pooling": name} | row for row in own])
+        for table, own in {"states": rows, "coordinates": names}.items()
+        if own
+    }

@@ -14,7 +14,7 @@ from stablevec.errors import InputError, StoreError
 from stablevec.options import Pooling
 from stablevec.results import Change, Erasure, PageRun, Rewrite, Run, Snapshot
 from stablevec.storage import parquet
-from stablevec.storage.checked import verify
+from stablevec.storage.checked import verify_once
 from stablevec.storage.layout import Layout
 from stablevec.storage.manifest import Commit
 from stablevec.storage.schemas import SCHEMAS, from_lists
@@ -173,6 +173,11 @@ class History:
     def poolings(self) -> dict[str, Pooling]:
         return {run.pooling: run.recipe for run, _ in self.entries(Snapshot)}
 
+    @property
+    def usual_pooling(self) -> str:
+        """The pooling that is meant where none is named."""
+        return "mean" if "mean" in self.poolings or self.trained.reading.cleaning else "profile"
+
     def effective(self, moment: datetime) -> list[Entry[PageRun]]:
         """The versions that had taken effect by `moment`."""
         return [entry for entry in self.versions if entry.run.effective_at <= moment]
@@ -190,13 +195,13 @@ class History:
         return [live[as_of] for as_of in sorted(live)]
 
     def first_snapshot(self, pooling: str) -> Entry[Snapshot] | None:
-        """The snapshot that froze the pooling's recipe, reading options and centres."""
+        """The snapshot that froze the pooling's recipe, reading options and state."""
         return next((e for e in self.entries(Snapshot) if e.run.pooling == pooling), None)
 
     def is_sound(self, commit: Commit, key: str) -> bool:
         """Whether one of a commit's files is as it was written."""
         try:
-            verify(self.layout.file(commit, key), commit.files[key])
+            verify_once(self.layout.file(commit, key), commit.files[key])
         except StoreError:
             return False
         return True

@@ -29,7 +29,22 @@ _COLUMNS = {
     },
     "contexts": {"page": pa.string(), "context": VECTOR},
     "profiles": {"page": pa.string(), "profile": VECTOR},
-    "centres": {"pooling": pa.string(), "centre": VECTOR},
+    "centres": {"pooling": pa.string(), "centre": VECTOR},  # the state of vlad until format 2
+    "states": {"pooling": pa.string(), "matrix": pa.string(), "row": pa.list_(pa.float64())},
+    "coordinates": {
+        "pooling": pa.string(),
+        "position": pa.int64(),
+        "block": pa.string(),
+        "name": pa.string(),
+    },
+    # What a snapshot of profiles has taken in. Times are microseconds.
+    "ledger": {
+        "events": pa.int64(),
+        "first": pa.int64(),
+        "last": pa.int64(),
+        "fingerprint": pa.uint64(),
+    },
+    "seen": {"path": pa.string(), "stamp": pa.string(), "first": pa.int64(), "last": pa.int64()},
     "placements": {
         "version": pa.int64(),
         "page": pa.string(),
@@ -48,6 +63,8 @@ _COLUMNS = {
         "version": pa.int64(),
         "events": pa.int64(),
         "coverage": pa.float64(),
+        "first_event": TIME,  # of a profile
+        "last_event": TIME,
         "checksum": pa.int64(),
     },
     "inputs": {

@@ -28,7 +28,7 @@ def read_batches(source: Source, wanted: Wanted) -> Iterator[pa.RecordBatch]:
     return (chunk.read() for chunk in open_source(resolve(source), wanted)[1])
 
 
-def resolve(source: Source) -> Files | Source:
+def resolve(source: Files | Source) -> Files | Source:
     """The files that a source names, or else the table that it is. Either can be read twice."""
     if isinstance(source, str | os.PathLike):
         return Files(find_files([source]))

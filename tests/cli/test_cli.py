@@ -35,7 +35,9 @@ def test_the_whole_job(cli, events):
     assert "nothing changed" in cli("refresh", "app", "log.csv").out
     idle = cli("refresh", "app", "log.csv", "--until", "2024-04-01")
     assert (idle.code, "nothing to add" in idle.out) == (0, True)
-    pooled = cli("pool", "app", "log.csv", "--as-of", "2024-04-01", "--format", "json")
+    pooled = cli(
+        "pool", "app", "log.csv", "--as-of", "2024-04-01", "--format", "json", "--method", "mean"
+    )
     assert json.loads(pooled.out)[0]["clients"] == 40
     kinds = [row["kind"] for row in json.loads(cli("log", "app", "--format", "json").out)]
     assert kinds == ["train", "refresh", "refresh", "pool"]
@@ -67,7 +69,7 @@ def test_the_whole_job(cli, events):
         ("pool app events.parquet --as-of 2024-03-01 --name a/b", "cannot name a pooling"),
         ("pool app events.parquet", "Give --as-of"),
         ("pool app events.parquet --every 1s", "1 to 5,000 dates"),
-        ("pool app events.parquet --as-of 2024-03-01 --centres 3", "no option of --method mean"),
+        ("pool app events.parquet --as-of 2024-03-01 --centres 3", "no option of --method profile"),
         ("pool app events.parquet --as-of 2024-03-01 --method vlad --centres 99", "too many"),
         ("refresh app", "Give event files"),
         ("import new events.parquet", 'no column "embedding", "vector"'),
@@ -174,7 +176,7 @@ def test_a_new_repos_store_is_whole(cli, store):
 
 
 def test_a_second_run_compiles_no_kernel(space, file, cli):
-    assert cli("pool", "app", file, "--as-of", "2024-01-31").code == 0
+    assert cli("pool", "app", file, "--as-of", "2024-01-31", "--method", "mean").code == 0
     command = [sys.executable, "-m", "stablevec", "pool", "app", file, "--as-of", "2024-02-01"]
     traced = os.environ | {"NUMBA_DEBUG_CACHE": "1"}
     out = subprocess.run(command, env=traced, capture_output=True, text=True, check=True).stdout

@@ -8,10 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from logs import SMALL, app_log, contents, day, section, sections_log, shuffled, visits
+from logs import SMALL, app_log, contents, day, read, section, sections_log, shuffled, table, visits
 
-from stablevec import InputError, Store
+from stablevec import InputError, Store, clock
 from stablevec.demo import bank
+from stablevec.evaluation.baselines import rfm
 from stablevec.evaluation.labels import read_targets
 from stablevec.evaluation.thresholds import calibrate
 from stablevec.options import Reading
@@ -100,13 +101,20 @@ def test_the_downstream_table_has_each_task_and_method(banking):
     labels = labels.append_column("income", pc.multiply(labels["employed"].cast(pa.int8()), 0.5))
     chosen = ["employed", "expertise", "income:regression"]
     rows = space.evaluate_downstream(events, labels, as_of=day(270), label=chosen).to_pylist()
-    assert [row["dim"] for row in rows] == [16, 16, 16, 48, 80, 160] * 3
-    for (random, *pooled), metric, chance in zip(
-        np.reshape(rows, (3, 6)), ["auc", "macro f1", "r2"], [0.5, 0.25, 0], strict=True
+    assert [row["dim"] for row in rows] == [16, 5, 69, 119, 16, 16, 48, 80, 160] * 3
+    for (random, totals, *pooled), metric, chance in zip(
+        np.reshape(rows, (3, 9)), ["auc", "macro f1", "r2"], [0.5, 0.25, 0], strict=True
     ):
         assert (random["metric"], random["score"]) == (metric, pytest.approx(chance, abs=0.06))
-        assert min(row["score"] for row in pooled) > chance + 0.05
+        assert min(row["score"] for row in pooled) > max(chance + 0.05, totals["score"])
         assert all(0 < row["spread"] < 0.1 for row in pooled)
+
+
+def test_the_baselines_are_recency_frequency_and_money():
+    rows = [("a", "x", day(1), -5.0), ("a", "y", day(1.5), None), ("a", "x", day(7), 2.0)]
+    events = read(table(rows, ("client_id", "page", "timestamp", "amount")))
+    expected = np.log1p([3, 9, 3, 2, 2, 3]) * [1, 1, 1, 1, 1, -1]
+    np.testing.assert_allclose(rfm(events, clock.micros(day(10))), [expected])
 
 
 def test_a_client_is_never_on_both_sides_of_a_fold(banking):
@@ -117,19 +125,20 @@ def test_a_client_is_never_on_both_sides_of_a_fold(banking):
     assert space.evaluate_downstream(events, repeated, **options)["score"][0].as_py() < 0.6
 
 
-def test_a_frozen_model_survives_a_refresh_but_not_a_retrain(banking, cli):
+@pytest.mark.parametrize(("method", "stale"), [((), 0.91), (("--method", "mean"), 0.8)])
+def test_a_frozen_model_survives_a_refresh_but_not_a_retrain(banking, cli, method, stale):
     space, events, labels = banking
     pq.write_table(events, "events.parquet")
     labels.to_pandas().to_csv("labels.csv", sep=";", index=False)
     command = "evaluate downstream app events.parquet --labels labels.csv --label Employed"
-    dates = "--frozen-at", day(270), "--as-of", day(540), "--window", "120d"
+    dates = "--frozen-at", day(270), "--as-of", day(540), "--window", "120d", *method
     out = cli(
         *command.split(), *dates, "--store", space._commits.layout.root, "--format", "csv"
     ).out
     rows = {row["space"]: row for row in csv.DictReader(io.StringIO(out))}
     auc = {name: float(row["score"]) for name, row in rows.items()}
     assert auc["refreshed"] > max(auc["stale"], auc["retrained"], auc["then"] - 0.1)
-    assert float(rows["stale"]["coverage"]) < 0.8 < 0.99 < float(rows["refreshed"]["coverage"])
+    assert float(rows["stale"]["coverage"]) < stale < 0.99 < float(rows["refreshed"]["coverage"])
 
 
 def test_a_frozen_model_is_fitted_on_its_own_times_labels(banking):

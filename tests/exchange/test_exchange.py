@@ -103,7 +103,7 @@ def test_an_imported_space_is_refreshed_pooled_and_audited(store, events, tmp_pa
     assert space.refresh(until=day(90), **given).scores.mirrored == 2
     assert vectors(space.pages()).items() > before.items()
     assert set(space.similar("funds:green", top=6)["page"].to_pylist()) == set(section("funds"))
-    assert space.pool(events, as_of=day(90)).coverage == 1
+    assert space.pool(events, as_of=day(90), method="mean").coverage == 1
     origins = store.sql(
         "select distinct origin from placements join versions using (version) order by 1"
     )

@@ -108,7 +108,7 @@ def test_the_life_of_a_store(root, grown, events, tmp_path, monkeypatch):
     store = Store(str(root))
     space = store.train("app", events, until=day(30), **SMALL)
     space.refresh(events, every="30d", until=day(90))
-    space.pool(events, every="30d", as_of=day(90))
+    space.pool(events, every="30d", as_of=day(90), method="mean")
     assert vectors(space.pages()) == vectors(grown.pages()) and space.clients() == grown.clients()
     monkeypatch.setenv("HOME", str(home := tmp_path / "home"))  # where extensions would go
     (tmp_path / "repo").mkdir()
@@ -141,7 +141,7 @@ print(flush=True), input()
 space = store.train("app", file, until="2024-01-31", dim=8)
 space.refresh(file, until="2024-03-01")
 for turn in range(3):
-    space.pool(file, as_of=date(2024, 3, 1 + 3 * number + turn))
+    space.pool(file, as_of=date(2024, 3, 1 + 3 * number + turn), method="mean")
 """
 
 
@@ -180,7 +180,7 @@ def test_a_commit_whose_answer_is_lost(bucket, events, monkeypatch, arrives):
     with monkeypatch.context() as patch:
         patch.setattr(S3Store, "put", put)
         if arrives == "at once":
-            assert not space.pool(events, as_of=day(30)).repeated
+            assert not space.pool(events, as_of=day(30), method="mean").repeated
         else:
             with pytest.raises(UnknownOutcomeError, match="Run the same command again"):
                 space.pool(events, as_of=day(30))

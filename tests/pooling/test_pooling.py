@@ -13,18 +13,20 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from logs import SMALL, contents, day, read, table, vectors
+from logs import SMALL, contents, day, read, table, vectors, visits, with_amounts
+from plain_profile import plain_profile, since_lapse
 from repos import offline, online, open_repo
 
 from stablevec import InputError, Store
-from stablevec.clock import Interval
+from stablevec.compute.parts import Parts
 from stablevec.options import Pooling
-from stablevec.pooling.clients import Clients
-from stablevec.pooling.methods import METHODS
+from stablevec.pooling.method import Material
+from stablevec.pooling.methods import METHODS, clients_at
+from stablevec.pooling.sample import sample_clients
 
 RNG = np.random.default_rng(0)
 PAGES = dict(zip("abcd", RNG.normal(size=(4, 5)).astype("f"), strict=True))
-NAMES = ("client_id", "page", "timestamp", "session_id", "dwell_seconds")
+NAMES = ("client_id", "page", "timestamp", "session_id", "dwell_seconds", "amount")
 SINCE, UNTIL = day(40), day(40) + timedelta(minutes=100)
 
 
@@ -33,7 +35,9 @@ def rows_on(pages):
     time = time.map(lambda minutes: SINCE + timedelta(minutes=minutes))
     parts = ["1", "01", "é"], pages, ["", "s", "t"], [None, None, 0.0, 7.5, 900.0]
     client, page, session, dwell = map(st.sampled_from, parts)
-    return st.lists(st.tuples(client, page, time, session, dwell), max_size=25)
+    amount = st.sampled_from([None, 0.0, -40.0, 2.5, 40.0, 1e6])
+    time |= st.sampled_from([day(1), day(22), day(31.5), day(39.9)])
+    return st.lists(st.tuples(client, page, time, session, dwell, amount), max_size=25)
 
 
 def plain_seconds(rows):
@@ -67,19 +71,33 @@ def plain_vlad(rows, centres):
     return sums.ravel() / np.linalg.norm(sums)
 
 
-# Each method's own plain version, from one client's rows and the state. A new method adds its own.
+# Each method's own plain version, from one client's rows that count. A new method adds its own.
 PLAIN = {
+    "profile": lambda rows, method: plain_profile(rows, method, UNTIL),
     "mean": lambda rows, _: plain_mean((row[1], 1) for row in rows),
     "time-weighted": lambda rows, _: plain_mean(plain_seconds(rows)),
-    "vlad": plain_vlad,
+    "vlad": lambda rows, method: plain_vlad(rows, method.state["centres"]),
 }
+
+
+def counted(rows, method):
+    """Those of one client's rows that count; none if the client has no vector."""
+    if method.recipe.method == "profile":
+        return since_lapse(rows, method, UNTIL)
+    inside = [row for row in rows if SINCE <= row[2] < UNTIL]
+    return inside if any(row[1] in PAGES for row in inside) else []
 
 
 @cache
 def fitted(name):
-    recipe, kind = Pooling.of({"method": name}), METHODS[name]
-    state = kind.fit(recipe, RNG.normal(size=(30, 5)).astype("f"), seed=0)
-    return kind(recipe, pa.array(PAGES), np.array([*PAGES.values()]), state)
+    """It has not seen the page "d"."""
+    recipe = Pooling.of({"method": name, "window": "20d" if name == "profile" else "100m"})
+    known = np.vstack([[*PAGES.values()][:3], RNG.normal(size=(27, 5))]).astype("f")
+    names = [*"abc", *map(str, range(27))]
+    events = Parts.of(read(with_amounts(visits(names, 0, 30, 100))))
+    material = Material(known, 30, 0, lambda: sample_clients(events, pa.array(names)))
+    state = METHODS[name].fit(recipe, material)
+    return METHODS[name](recipe, pa.array(PAGES), np.array([*PAGES.values()]), state)
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -88,20 +106,22 @@ def test_every_method_matches_a_plain_version_in_any_order_and_sees_no_future(na
     method = fitted(name)
 
     def pooled(rows):
-        clients = Clients(
-            read(table(rows, NAMES)).in_sessions("30m"), method, Interval(SINCE, UNTIL)
-        )
+        clients = clients_at(UNTIL, read(table(rows, NAMES)).in_sessions("30m"), method)
         return clients, clients.embeddings()
 
-    rows = [*rows, ("z", "a", SINCE, "", 1.0), ("unknown", "x", SINCE, "", None)]
-    inside = [row for row in rows if SINCE <= row[2] < UNTIL]
+    rows = [*rows, ("z", "a", SINCE, "", 1.0, 1.0), ("unknown", "x", SINCE, "", None, None)]
+    inside = [
+        kept
+        for client in {row[0]: None for row in rows}
+        for kept in counted([row for row in rows if row[0] == client], method)
+    ]
     clients, embeddings = pooled(rows)
-    ids = sorted({row[0] for row in inside if row[1] in PAGES})
+    ids = sorted({row[0] for row in inside})
     assert clients.ids.to_pylist() == ids
     assert (embeddings.shape, embeddings.dtype) == ((len(ids), method.dim), np.float32)
     for at, client in enumerate(ids):
         own = [row for row in inside if row[0] == client]
-        np.testing.assert_allclose(embeddings[at], PLAIN[name](own, method.state), atol=1e-6)
+        np.testing.assert_allclose(embeddings[at], PLAIN[name](own, method), atol=1e-6)
         assert clients.events[at] == len(own)
         assert clients.covered[at] == sum(row[1] in PAGES for row in own)
         assert pooled(own)[1].tobytes() == embeddings[at].tobytes()  # whoever else is there
@@ -121,14 +141,20 @@ def trained(tmp_path_factory, events):
 @settings(max_examples=8)
 @given(rows=rows_on(["cards:home", "loans:form", "funds:list", "unknown"]))
 def test_a_live_list_gives_the_bits_of_the_snapshot(trained, method, rows):
-    rows = [*rows, ("z", "cards:home", SINCE, "s", 1.0), ("nobody", "unknown", SINCE, "", None)]
+    rows = [
+        *rows,
+        ("z", "cards:home", SINCE, "s", 1.0, 9.0),
+        ("nobody", "unknown", SINCE, "", None, None),
+    ]
     with tempfile.TemporaryDirectory() as folder:
         space = Store(copytree(trained, Path(folder, "store"))).space("app")
-        space.pool(table(rows, NAMES), as_of=UNTIL, window="100m", method=method)
+        space.pool(
+            table(rows, NAMES), as_of=UNTIL, window="100m", method=method, allow_partial=True
+        )
         stored, pooler = vectors(space.clients(pooling=method), "client_id"), space.pooler(method)
     for client in {row[0] for row in rows}:
-        _, *own = zip(*(row for row in rows if row[0] == client), strict=True)
-        live = pooler(*own, as_of=UNTIL)
+        _, *own, amounts = zip(*(row for row in rows if row[0] == client), strict=True)
+        live = pooler(*own, amounts=amounts, as_of=UNTIL)
         assert (None if live is None else live.tobytes()) == stored.get(client)
 
 
@@ -162,7 +188,7 @@ def test_a_replay_gives_the_runs_of_one_date_at_a_time(store, events, method):
 
 
 def test_a_replay_is_refused_whole_if_one_date_is(space, store, events):
-    space.pool(events[::2], as_of=day(50))
+    space.pool(events[::2], as_of=day(50), method="mean")
     files = contents(store.path)
     with pytest.raises(InputError, match="`replace=True`"):
         space.pool(events, every="10d")
@@ -175,7 +201,7 @@ def test_a_replay_stops_where_the_events_do_and_needs_a_known_page_at_each_date(
     renamed = pc.if_else(pc.less(events["timestamp"], day(60)), events["page"], "unknown")
     files = contents(store.path)
     with pytest.raises(InputError, match="has a vector"):
-        space.pool(events.set_column(2, "page", renamed), every="20d", window="5d")
+        space.pool(events.set_column(2, "page", renamed), every="20d", window="5d", method="mean")
     assert contents(store.path) == files
     assert space.pool(events, every="30d")[-1].as_of == day(60)  # day 90 lacks its last hours
 
@@ -189,14 +215,15 @@ def test_vlad_gives_no_zero_vector_for_a_page_alone_in_its_cluster(space, events
 
 def test_each_pooling_is_a_view_of_its_own(tmp_path, space, store, events):
     for options in (
-        {},
+        {"method": "mean"},
+        {"method": "profile"},
         {"method": "time-weighted"},
         {"method": "vlad", "centres": 3, "name": "v3"},
     ):
         space.pool(events, as_of=day(40), **options)
     feast = open_repo(tmp_path)
     feast.materialize(day(0), day(40))
-    for pooling, dim in (("mean", 8), ("time-weighted", 8), ("v3", 24)):
+    for pooling, dim in (("mean", 8), ("profile", 103), ("time-weighted", 8), ("v3", 24)):
         view = f"app_clients_{pooling.replace('-', '_')}"
         (row,) = online(feast, view, ["c1"])
         assert [row] == offline(feast, view, ["c1"], day(40))
@@ -214,17 +241,17 @@ def test_centres_come_from_version_1_and_are_stored_once(store, grown, events, m
         space.pool(events, as_of=day(90), method="vlad", centres=3)
     monkeypatch.setattr(METHODS["vlad"], "fit", None)
     grown.pool(events, as_of=day(80), name="vlad")
-    files = store.path.glob("tables/centres/*/????????????????*")
-    one, other = (pq.read_table(file)["centre"] for file in files)
+    files = store.path.glob("tables/states/*/????????????????*")
+    one, other = (pq.read_table(file)["row"] for file in files)
     assert one == other
 
 
 def pool(space, as_of, clients, page="cards:home", **options):
     rows = table([(client, page, day(as_of - 0.5)) for client in clients])
-    return space.pool(rows, as_of=day(as_of), window="1d", **options)
+    return space.pool(rows, as_of=day(as_of), window="1d", method="mean", **options)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "profile"])
 def test_a_client_on_old_pages_keeps_its_bits_across_a_refresh(space, events, method):
     def visit(as_of):
         pages = ["cards:home", "loans:form", "funds:list", "loans:form"]
@@ -255,7 +282,7 @@ def test_other_events_for_a_snapshot_need_replace(space, store):
 
 
 def test_replace_takes_up_a_version_that_was_backdated_since(space, events):
-    space.pool(events, as_of=day(70))
+    space.pool(events, as_of=day(70), method="mean")
     space.refresh(events, until=day(60))
     assert "version 2 is now effective" in str(space.pool(events, as_of=day(70)))
     assert space.pool(events, as_of=day(70), replace=True).version == 2
@@ -267,5 +294,5 @@ def test_a_window_without_a_known_page_is_refused(space):
 
 
 def test_a_named_pooling_remembers_its_recipe(space, events):
-    space.pool(events, as_of=day(40), name="week", window="1w")
-    assert space.pool(events, as_of=day(50), name="week").window.since == day(43)
+    space.pool(events, as_of=day(40), name="week", window="1w", method="mean")
+    assert space.pool(events, as_of=day(50), name="week", method="mean").window.since == day(43)

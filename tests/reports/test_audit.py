@@ -103,7 +103,7 @@ def run(**fields):
 def test_a_faulty_writer_is_caught_despite_good_checksums(
     space, store, events, monkeypatch, write, fault, check, detail
 ):
-    space.pool(events, as_of=day(30))
+    space.pool(events, as_of=day(30), method="mean")
     attempt = CommitLog._attempt
 
     def faulty(log, history, plan):

@@ -56,7 +56,7 @@ def test_parameters_stay_text(space, store):
 
 
 def test_known_at_shows_the_store_as_it_was(space, store, events):
-    space.pool(events, as_of=day(40))
+    space.pool(events, as_of=day(40), method="mean")
     query, then = "from client_embeddings order by all", clock.now()
     expected = store.sql(query)
     space.pool(events, as_of=day(35))

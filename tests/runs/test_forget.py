@@ -36,7 +36,7 @@ def clean(store):
 def test_an_id_leaves_where_and_the_condition_still_holds_for_others(store, log):
     where = f"client_id not in ('{ID}', 'user-0815', 'c9')"
     space = store.train("app", log, until=day(30), where=where, **SMALL)
-    space.pool(log, as_of=day(40))
+    space.pool(log, as_of=day(40), method="mean")
     before = space.pages(), space.clients()
     assert len(store.forget(ID).amended) == 2
     assert not naming(store.path, ID) and clean(store)
@@ -59,7 +59,7 @@ def test_an_id_leaves_file_names_and_a_job_that_goes_on_naming_it(store, log, tm
     pq.write_table(others(log), folder.parent / "rest.parquet")
     space = store.train("app", folder.parent, until=day(30), **SMALL)
     store.forget(ID)
-    space.pool(folder.parent, as_of=day(40), where=f"client_id <> '{ID}'")
+    space.pool(folder.parent, as_of=day(40), where=f"client_id <> '{ID}'", method="mean")
     assert not naming(store.path, ID) and clean(store)
     paths = store.sql("select distinct path from inputs order by 1")["path"].to_pylist()
     assert paths == [
@@ -106,7 +106,7 @@ def test_the_audit_finds_an_id_that_a_faulty_writer_stored(
     store.forget(ID)
     monkeypatch.setattr(Draft, "redacted", lambda draft, _: draft)
     pq.write_table(log, file := tmp_path / f"{ID}.parquet")
-    space.pool(file, as_of=day(30))
+    space.pool(file, as_of=day(30), method="mean")
     assert ["-inputs" in each.detail for each in store.audit().problems] == [True]
     space.pool(log, as_of=day(31), where=f"client_id <> '{ID}'")
     assert [each.check for each in store.audit().problems] == ["forgotten"] * 4
@@ -131,7 +131,7 @@ def test_a_scheduled_job_goes_on_after_a_forget(store, log):
         first = space.train(events, until=day(30), **SMALL)
         second = space.refresh(events, until=day(60))
         space.refresh(events, every="30d", until=day(until))
-        snapshots = space.pool(events, every="10d", as_of=day(until))
+        snapshots = space.pool(events, every="10d", as_of=day(until), method="mean")
         return [run.repeated for run in (first, second, *snapshots)]
 
     job(log, 70)
@@ -142,7 +142,7 @@ def test_a_scheduled_job_goes_on_after_a_forget(store, log):
 
 
 def test_other_events_are_still_refused_after_a_forget(space, store, log):
-    space.pool(log, as_of=day(40))
+    space.pool(log, as_of=day(40), method="mean")
     store.forget(ID)
     late = visits(section("cards"), 35, 36, 1, seed=9, clients=1)
     for changed in (others(log)[3:], pa.concat_tables([others(log), late])):

@@ -65,7 +65,12 @@ def test_a_revert_withdraws_pages_and_clients_from_then_on(feast, grown, store, 
         [2, 3, 3],
     )
     grown.pool(events, as_of="now", window="36500d", name="long", allow_partial=True)
-    grown.pool(table([("c1", "funds:green", clock.now())]), as_of="now", allow_partial=True)
+    grown.pool(
+        table([("c1", "funds:green", clock.now())]),
+        as_of="now",
+        allow_partial=True,
+        allow_collapse=True,
+    )
     assert served() == [2, 5, 5]
     assert store.audit().ok and "1 pages of version 3 withdrawn" in grown.report()
 

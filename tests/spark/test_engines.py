@@ -117,6 +117,15 @@ class TestSpark:
         assert whole_job(tmp_path, files, engine="spark") == expected
         assert not spark.sparkContext._jsc.getPersistentRDDs()
 
+    def test_profiles_are_carried_forward_with_the_same_bits(self, spark, store, files):
+        snapshots = []
+        for engine in ("local", "spark"):
+            space = store.train(engine, files, until=day(30), **SMALL)
+            runs = space.pool(files, every="10d", as_of=day(40), engine=engine)
+            assert [run.carried_from for run in runs] == [None, day(30)]
+            snapshots.append(space.clients())
+        assert snapshots[0] == snapshots[1]
+
     def test_a_shuffled_frame_with_an_order_column(self, spark, store, files, expected):
         from stablevec.spark.cluster import Cluster
 
@@ -125,7 +134,7 @@ class TestSpark:
         assert ours[0] > 1 and ours[1] == counts(files, Machine())[1]
         space = store.train("app", frame, until=day(30), order_column="rank", **SMALL)
         assert vectors(space.pages()).items() < expected[0].items()
-        run = space.pool(frame, as_of=day(30))
+        run = space.pool(frame, as_of=day(30), method="mean")
         assert (run.window, run.coverage) in expected[4]
 
     def test_no_events_or_vectors_reach_the_driver(self, spark, space, events, monkeypatch):
@@ -140,7 +149,7 @@ class TestSpark:
         )
         for kind in (Batch, Shard, Clients):  # called when one is unpickled in this process
             monkeypatch.setattr(kind, "__setstate__", lambda *_: pytest.fail("collected"), False)
-        assert space.pool(events, as_of=day(30), engine="spark").clients == 40
+        assert space.pool(events, as_of=day(30), engine="spark", method="mean").clients == 40
         assert [name.partition("-")[2] for name in written] == ["inputs.parquet"]
 
     def test_bad_input_gets_its_own_message(self, spark, store, tmp_path, files):
@@ -186,7 +195,7 @@ def test_a_standalone_cluster_with_a_store_on_s3(bucket, files, expected, tmp_pa
                 master,
             )
         stablevec("train", "--until", "2024-01-31", "--dim", "8")
-        stablevec("pool", "--as-of", "2024-01-31")
+        stablevec("pool", "--as-of", "2024-01-31", "--method", "mean")
     finally:
         for server in servers:
             server.terminate()
@@ -196,6 +205,6 @@ def test_a_standalone_cluster_with_a_store_on_s3(bucket, files, expected, tmp_pa
         Store(bucket).space("app"),
         Store(tmp_path / "store").train("app", files, until=day(30), **SMALL),
     )
-    local.pool(files, as_of=day(30))
+    local.pool(files, as_of=day(30), method="mean")
     assert vectors(space.pages()).items() < expected[0].items()
     assert space.clients() == local.clients()

@@ -127,7 +127,7 @@ def test_a_writer_that_loses_the_race_starts_from_the_new_parent(space, events, 
 
 def test_commit_times_rise_even_if_the_clock_is_set_back(space, store, events, monkeypatch):
     monkeypatch.setattr(clock, "now", lambda: day(100))
-    space.pool(events, as_of=day(40))
+    space.pool(events, as_of=day(40), method="mean")
     assert store.audit().ok
 
 
@@ -168,14 +168,14 @@ def test_a_forget_that_races_a_pooling_erases_from_it_too(grown, store, events, 
 def test_a_replay_lists_the_store_no_more_often_than_one_run(space, events, monkeypatch):
     listed, walk = [], DiskLocation.walk
     monkeypatch.setattr(DiskLocation, "walk", lambda place: listed.append(place) or walk(place))
-    space.pool(events, as_of=day(30))
+    space.pool(events, as_of=day(30), method="mean")
     once = len(listed)
     assert len(space.pool(events, every="5d", start=day(35), as_of=day(80))) == 10
     assert len(listed) == 2 * once
 
 
 def test_a_replay_sees_an_erasure_between_its_dates(space, store, events, monkeypatch):
-    space.pool(events, as_of=day(30))
+    space.pool(events, as_of=day(30), method="mean")
     rivals, publish = [lambda: store.forget("c7")], CommitLog.publish
 
     def interrupted(*given):

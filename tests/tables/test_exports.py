@@ -146,7 +146,7 @@ def test_a_training_past_a_limit_is_refused(store, events, monkeypatch, limit, m
 def test_a_pooling_past_a_limit_is_refused(space, events, monkeypatch, limit, most):
     monkeypatch.setattr(limits, limit, most)
     with pytest.raises(InputError, match=f"is over the limit of {most}"):
-        space.pool(events, as_of=day(30))
+        space.pool(events, as_of=day(30), method="mean")
 
 
 def test_a_bot_leaves_the_space_as_it_would_be(space, store, events):
@@ -195,7 +195,7 @@ def test_text_stays_text(cli, tmp_path, events):
     store = Store(folder / "store")
     space = store.train("app", log, until=day(30), **SMALL)
     space.refresh(log, until=day(60))
-    space.pool(log, as_of=day(60))
+    space.pool(log, as_of=day(60), method="mean")
     feast = open_repo(folder)
     feast.materialize(day(0), day(61))
     for view in ("app_pages", "app_clients_mean"):

@@ -1,0 +1,213 @@
+"""Snapshots of profiles: each is an earlier one, carried forward over the events since."""
+
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+
+from stablevec import clock
+from stablevec.clock import Interval
+from stablevec.compute import parallel
+from stablevec.compute.parts import Parts
+from stablevec.errors import InputError
+from stablevec.events.machine import Machine
+from stablevec.events.reader import read_events
+from stablevec.events.shards import Shard
+from stablevec.events.windows import EventLog, WindowEvents
+from stablevec.keywords import PoolOptions
+from stablevec.pooling.carried import Carried
+from stablevec.pooling.clients import Clients
+from stablevec.pooling.method import Method
+from stablevec.pooling.profile import Profile
+from stablevec.results import Snapshot
+from stablevec.runs import dates, poolings
+from stablevec.runs.bases import Route, Router, can_carry
+from stablevec.runs.ledger import Input, Ledger, SeenFile
+from stablevec.runs.pool import Pool, Pooled
+from stablevec.runs.stored_profiles import stored_profiles
+from stablevec.storage.drafts import Draft
+from stablevec.storage.history import History
+from stablevec.storage.vectors import VectorFile
+from stablevec.tables import Source
+from stablevec.tables.sources import Files, resolve
+
+FOREVER = 2**62  # the last time of a file with events in the future, which later runs must read
+
+
+@dataclass(frozen=True)
+class Leg(WindowEvents):
+    """The events of a snapshot, of which the input need only have those since its base."""
+
+    route: Route
+    unseen: Interval  # the part of the window that no snapshot has yet
+
+    @property
+    def carried(self) -> Interval:
+        base = self.route.base
+        return Interval(base.run.as_of if base else self.window.since, self.window.until)
+
+
+class Carry(Pool):
+    """A snapshot's window starts with the pooling, and counts all the events that it holds."""
+
+    _input: Input
+    _cuts: set[datetime]  # the times of snapshots at which the input's cells are cut
+
+    def earliest(self) -> datetime:
+        first = self.history.first_snapshot(self.name)
+        return first.run.as_of if first else super().earliest()
+
+    def read(self, source: Source, machine: Machine) -> list[WindowEvents]:
+        self._origin(self.history, self.start)  # refuses a date that is too early, before reading
+        resolved = resolve(source)
+        stamps = _stamps(resolved) if isinstance(resolved, Files) else {}
+        # The new files alone may not do, as when they have no event. If they are at fault, reading
+        # all will say so.
+        with suppress(InputError):
+            if isinstance(resolved, Files) and (new := self._read_new(resolved, stamps, machine)):
+                return new
+        log = read_events(resolved, self.reading, None, self.end, machine, Profile.extras)
+        return self._cut(log, _seen(log, stamps))
+
+    def plan(self, history: History, given: WindowEvents) -> Draft[Snapshot]:
+        return super().plan(history, self._leg(history, given))
+
+    def rehearse(self, given: WindowEvents) -> None:
+        self.check(self.history, self._leg(self.history, given))
+
+    def check_input(self, history: History, given: WindowEvents) -> None:
+        assert isinstance(given, Leg)
+        if given.unseen.since < given.unseen.until:
+            unseen = given.window.model_copy(update={"since": given.unseen.since})
+            super().check_input(history, replace(given, window=unseen))
+
+    def choose(self, history: History, given: WindowEvents, method: Method) -> Parts[Clients]:
+        assert isinstance(given, Leg) and isinstance(method, Profile)
+        shards, banned = given.sorter.shards.parts, self._forgotten(history, given)
+        carried = partial(Carried, method=method, window=given.carried, banned=banned)
+        if not given.route.base:
+            return shards.map(carried)
+        # A shard takes the stored clients from its own first id up to the next shard's.
+        starts = [start for some in shards.map(_first_id) for start in some]
+        file = VectorFile.of(history, given.route.base)
+        ranges = dict(
+            zip(starts, zip(["", *starts[1:]], [*starts[1:], None], strict=True), strict=True)
+        )
+
+        def with_stored(shard: Shard) -> Clients:
+            low, high = ranges[shard.clients[0].as_py()] if len(shard.clients) else ("", "")
+            return carried(shard, stored=stored_profiles(file, low, high))
+
+        return shards.map(with_stored)
+
+    def draft(self, history: History, given: WindowEvents, computed: Pooled) -> Draft[Snapshot]:
+        assert isinstance(given, Leg)
+        draft, (base, ledger, skipped) = super().draft(history, given, computed), given.route
+        lineage = {
+            "base": base and base.commit.id,
+            "carried_from": base and base.run.as_of,
+            "skipped": skipped,
+        }
+        return Draft(draft.run.model_copy(update=lineage), {**draft.tables, **ledger.tables()})
+
+    def _origin(self, history: History, as_of: datetime) -> datetime | None:
+        """Where all the pooling's windows start, once it has a snapshot."""
+        first = history.first_snapshot(self.name)
+        if first and as_of < first.run.as_of:
+            raise InputError(
+                f'The pooling "{self.name}" was fitted on the events until '
+                f"{clock.show(first.run.as_of)}, so it can have no earlier snapshot. To build that "
+                "history, give it another `name`, and start with its earliest date."
+            )
+        return first.run.window.since if first else None
+
+    def _read_new(
+        self, files: Files, stamps: dict[str, str], machine: Machine
+    ) -> list[WindowEvents] | None:
+        """Read only from the last snapshot's day on, if no earlier event can be needed."""
+        history = self.history
+        before = [entry for entry in history.snapshots(self.name) if entry.run.as_of < self.start]
+        end = self.end or clock.now()
+        if not before or before[-1].run.version != len(history.effective(end)):
+            return None
+        since, known = _midnight(before[-1].run.as_of), Ledger.of(history, before[-1]).files
+        unchanged = [file for file in known if stamps.get(file.path) == file.stamp]
+        done = {file.path: file for file in unchanged if file.last < clock.micros(since)}
+        rest = Files({path: size for path, size in files.items() if str(path) not in done})
+        if not (done and rest and can_carry(history, before[-1], end)):
+            return None
+        log = read_events(rest, self.reading, since, self.end, machine, Profile.extras)
+        seen = _seen(log, stamps)
+        if any(file.first < clock.micros(since) for file in {*seen} - {*unchanged}):
+            return None
+        windows = self._cut(log, [*done.values(), *seen], since)
+        route = self._leg(history, windows[0]).route
+        return None if route.skipped else windows
+
+    def _cut(
+        self, log: EventLog, files: list[SeenFile], since: datetime = clock.EPOCH
+    ) -> list[WindowEvents]:
+        """The events of each date's window, counted by day and between the pooling's snapshots."""
+        if log.undated:
+            raise InputError('Profiles need dates. Give `time_column`, or `method="mean"`.')
+        ends = dates.steps(self.start, self.every, self.end, log) if self.every else [self.start]
+        earliest = max(min(log.first, self.start - clock.span(self.recipe.window)), clock.EPOCH)
+        origin = self._origin(self.history, self.start) or _midnight(earliest)
+        self._cuts = {*ends, *(run.as_of for run, _ in self.history.snapshots(self.name))}
+        days = range(clock.micros(max(origin, since)), clock.micros(ends[-1]), clock.DAY)
+        windows = log.cut(
+            [Interval(origin, end) for end in ends], [*days, *map(clock.micros, self._cuts)]
+        )
+        self._input = Input(windows[0].cells, [*log.sizes], files)
+        return windows
+
+    def _leg(self, history: History, given: WindowEvents) -> Leg:
+        snapshots, until = history.snapshots(self.name), given.window.until
+        span = Interval(self._origin(history, until) or given.window.since, until)
+        earlier = [e for e in snapshots if e.run.as_of <= span.until and e.run.as_of in self._cuts]
+        route = Router(history, earlier, self._input, span).route(
+            bool(self.options.get("replace")), bool(self.options.get("allow_partial"))
+        )
+        days = route.ledger.cells
+        totals = {
+            "since": span.since,
+            "first_event": clock.from_micros(days["first"].min()),
+            "events": given.window.events.model_copy(update={"used": int(days["events"].sum())}),
+            "fingerprint": f"{days['fingerprint'].sum():016x}",
+        }
+        unseen = Interval(earlier[-1].run.as_of if earlier else span.since, span.until)
+        window = given.window.model_copy(update=totals)
+        return Leg(**vars(replace(given, window=window)), route=route, unseen=unseen)
+
+
+def job_for(history: History, every: str | None, options: PoolOptions) -> Pool:
+    """The run that the pooling's method calls for."""
+    recipe, _ = poolings.settle(history, poolings.name_of(history, options), options)
+    return (Carry if recipe.method == "profile" else Pool)(history, every, options)
+
+
+def _stamps(files: Files) -> dict[str, str]:
+    """Taken before the files are read, so that a change while they are shows in the next run."""
+    found = parallel.stream(lambda path: path.status(), files, next(iter(files)).readers)
+    return {str(p): f"{s.size} {s.modified!r}" for p, s in zip(files, found, strict=True) if s}
+
+
+def _seen(log: EventLog, stamps: dict[str, str]) -> list[SeenFile]:
+    """The files that were read and have events."""
+    times = defaultdict[str, list[int]](list)
+    for each in log.summaries:
+        times[each.source] += each.edges + [FOREVER] * bool(each.left_out["future"])
+    return [
+        SeenFile(path, stamps[path], min(edges), max(edges))
+        for path, edges in times.items()
+        if edges and path in stamps
+    ]
+
+
+def _first_id(shard: Shard) -> list[str]:
+    return shard.clients[:1].to_pylist()
+
+
+def _midnight(moment: datetime) -> datetime:
+    return clock.from_micros(clock.micros(moment) // clock.DAY * clock.DAY)

@@ -88,6 +88,9 @@ class MirrorOptions(WindowOptions, AdmissionOptions, total=False):
 
 
 class RefreshOptions(MirrorOptions, PartialOptions, ResourceOptions, total=False):
+    window: Annotated[
+        str | timedelta, "Length of the window, such as 30d. Later refreshes keep it."
+    ]
     dry_run: Annotated[bool, "Show each decision, and write nothing."]
     readmit: Annotated[bool, "Let the pages that a revert withdrew return on the same events."]
     preset: declared.Preset

@@ -127,6 +127,7 @@ class PageRun(Run):
     training: Training
     admission: Admission
     placing: Placing | None = None
+    refresh_window: str | None = None  # if one was given; later refreshes keep it
     vectors: str | None = None  # the fingerprint of the vectors given from outside
     withdraws: int | None = None  # the version that a revert withdraws
     takes_effect: datetime | None = None  # of a refresh whose window ends before a revert

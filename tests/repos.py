@@ -49,7 +49,9 @@ def snapshot(space, as_of, clients, page="cards:home", **options):
     rows = [
         (c, p, time) for at, c in enumerate(clients) for p in ["loans:list", *[page] * (at % 3)]
     ]
-    return space.pool(table(rows), as_of=day(as_of), window="1d", method="mean", **options)
+    return space.pool(
+        table(rows), as_of=day(as_of), window="1d", method="mean", allow_collapse=True, **options
+    )
 
 
 def refs(view):

@@ -113,8 +113,9 @@ def _sum_up(
     census = model.census
     placed = [decision for decision in decisions if decision.origin]
     pending = [decision for decision in decisions if not decision.origin]
-    covered, total = census.events[known].sum(), census.events.sum()
-    gained = sum(decision.events or 0 for decision in placed)
+    events = census.events - census.earlier
+    covered, total = events[known].sum(), events.sum()
+    gained = events[[decision.row for decision in placed]].sum()
     scores = PageScores(
         **Counter(str(decision.origin) for decision in placed),
         pending=len(pending),

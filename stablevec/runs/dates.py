@@ -11,6 +11,7 @@ from stablevec import clock
 from stablevec.errors import InputError
 from stablevec.events.windows import EventLog
 from stablevec.options import ALL_DATES
+from stablevec.results import PageRun
 from stablevec.storage.history import History
 
 MAX_DATES = 5000
@@ -18,6 +19,9 @@ REFRESH_WINDOW = timedelta(days=365)
 
 
 def refresh_length(history: History) -> timedelta:
+    """The window that a refresh was last given, or else the usual one."""
+    if given := [run.refresh_window for run, _ in history.entries(PageRun) if run.refresh_window]:
+        return clock.span(given[-1])
     if history.trained.reading.cleaning:
         return clock.span(ALL_DATES)
     return max(REFRESH_WINDOW, history.trained.window.until - history.trained.window.since)

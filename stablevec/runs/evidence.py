@@ -1,7 +1,7 @@
 """What pages get their vectors from: a window's events, another tool's vectors, or both."""
 
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Self
 
 import pyarrow as pa
@@ -11,9 +11,11 @@ from stablevec import clock
 from stablevec.events.windows import WindowEvents
 from stablevec.exchange.reading import Outside
 from stablevec.options import Admission, Reading, Training
-from stablevec.results import Window
+from stablevec.results import PageRun, Window
+from stablevec.runs.dates import REFRESH_WINDOW
 from stablevec.storage.history import History
 from stablevec.storage.redaction import Redactor
+from stablevec.training.backlog import NO_BACKLOG
 from stablevec.training.census import take_census
 from stablevec.training.model import Model, outside_model
 from stablevec.training.screen import Screen
@@ -54,7 +56,9 @@ class Evidence:
         """
         screen, seen = _screen(history, readmit), None
         if self.events:
-            seen = take_census(self.events.shards, admission, training, self.window.text, screen)
+            earlier = NO_BACKLOG if self.outside else _backlog(history, self.window, screen)
+            shards, text = self.events.shards, self.window.text
+            seen = take_census(shards, admission, training, text, screen, earlier)
         if not self.outside:
             assert seen
             return Model(seen, training)
@@ -66,6 +70,16 @@ class Evidence:
         if not keep.all():
             pages, vectors = pages.filter(keep), vectors[keep]
         return outside_model(pages, vectors, training, seen)
+
+
+def _backlog(history: History, window: Window, screen: Screen) -> pa.Table:
+    """What earlier runs kept of pending pages, from the year's days that precede the `window`."""
+    runs = [e for e in history.entries(PageRun) if "backlog" in e.commit.files]
+    latest = [entry for entry in runs if not history.withdrawn_at(entry.run)][-1:]
+    rows, day = history.read("backlog", latest, NO_BACKLOG.column_names), pc.field("day")
+    before = (day >= window.until - REFRESH_WINDOW) & (day <= window.since - timedelta(days=1))
+    settled = pa.concat_arrays([screen.stored, pa.array([*screen.withdrawn], pa.string())])
+    return rows.filter(before & ~pc.field("page").isin(settled))
 
 
 def _screen(history: History, readmit: bool) -> Screen:

@@ -4,6 +4,7 @@ from dataclasses import fields
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from stablevec.placement.company import first_company
 from stablevec.placement.decisions import Decision, Decisions, Frozen
@@ -36,6 +37,9 @@ def page_tables(run: PageRun, placement: Decisions) -> dict[str, pa.Table]:
         if decisions:
             versions = pa.repeat(run.version, len(decisions))
             tables[name] = decision_table(decisions, name).append_column("version", versions)
+    placed = pa.array([decision.page for decision in placement.placed], pa.string())
+    if not run.window.text and len(backlog := census.backlog()):
+        tables["backlog"] = backlog.filter(~pc.field("page").isin(placed))
     if not placement.placed:
         return tables
     embeddings = np.array([decision.embedding for decision in placement.placed])

@@ -4,14 +4,14 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from stablevec import limits
+from stablevec import clock, limits
 from stablevec.clock import Interval
 from stablevec.errors import GateError, InputError
 from stablevec.events.machine import Machine
 from stablevec.events.reader import read_events
 from stablevec.exchange.reading import read_vectors
 from stablevec.keywords import RefreshOptions
-from stablevec.options import Placing
+from stablevec.options import ALL_DATES, Placing
 from stablevec.placement.decisions import Decisions
 from stablevec.placement.place import place_new
 from stablevec.results import PageRun
@@ -34,6 +34,9 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
         self.readmit = bool(options.get("readmit"))
         self.since = self.reading.instant(options.get("since"))
         self.until = self.reading.instant(options.get("until"))
+        self.window = clock.canonical(options["window"]) if options.get("window") else None
+        if self.window and self.since:
+            raise InputError("Give `window` or `since`, not both.")
         if every and options.get("dry_run"):
             raise InputError("`dry_run` shows one refresh, so it takes no `every`.")
         if every and options.get("vectors"):
@@ -50,7 +53,8 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
             trainers.check(history.trained.training.trainer, machine.distributed)
         vectors = None if file is None else read_vectors(file)
 
-        length, done = dates.refresh_length(history), history.standing()[-1].run.window.until
+        length = clock.span(self.window) if self.window else dates.refresh_length(history)
+        done = history.standing()[-1].run.window.until
         earliest = done if self.every else self.until
         since = self.since or (earliest and earliest - length)
         log = read_events(source, self.reading, since, self.until, machine)
@@ -59,7 +63,7 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
             steps = dates.steps(history.trained.effective_at, self.every, self.until, log)
             ends = [end for end in steps if end > done]
         # Text has no usual length: its window is all the dates that it is given.
-        since = self.since or (log.first if self.reading.cleaning else None)
+        since = self.since or (log.first if length == clock.span(ALL_DATES) else None)
         windows = log.cut([Interval(since or end - length, end) for end in ends])
         return [Evidence.of_events(events, vectors) for events in windows]
 
@@ -69,7 +73,7 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
             return same
         checks.check_forward(history, given.window.until)
         if given.events and not self.options.get("allow_partial"):
-            checks.check_whole(history, given.events, "`since`")
+            checks.check_whole(history, given.events, "`since` or `window`")
         return None
 
     def compute(self, history: History, given: Evidence) -> Decisions:
@@ -108,6 +112,7 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
             "admission": self.admission,
             "placing": self.placing,
             "vectors": given.vectors,
+            "refresh_window": self.window,
             "readmit": self.readmit,
         }
 

@@ -55,6 +55,12 @@ _COLUMNS = {
         "neighbours": pa.list_(pa.string()),
     },
     "pending": {"version": pa.int64(), "page": pa.string(), "reason": pa.string(), **_EVIDENCE},
+    "backlog": {
+        "page": pa.string(),
+        "day": TIME,
+        "clients": pa.int64(),
+        "neighbours": pa.list_(pa.string()),
+    },
     "clients": {
         "pooling": pa.string(),
         "client_id": pa.string(),

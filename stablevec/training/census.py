@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from stablevec import limits
+from stablevec.compute.arrays import positions
 from stablevec.compute.jit import kernel
 from stablevec.compute.parts import Parts
 from stablevec.compute.sparse import RowBlock, stack
@@ -20,6 +21,7 @@ from stablevec.events.shards import Shard, Shards
 from stablevec.options import Admission, Training
 from stablevec.progress import progress
 from stablevec.training.association import Association
+from stablevec.training.backlog import MOST_ROWS, NO_BACKLOG, Backlog, backlog_of
 from stablevec.training.pairs import count_pairs, count_type
 from stablevec.training.screen import OPEN, Screen
 
@@ -41,6 +43,8 @@ class Census:
     association: Association | None  # of the vocabulary, if there are events
     sequences: Callable[[], list[np.ndarray]] = list  # each session, as rows of the vocabulary
     bots: int = 0  # events that were left out
+    earlier: np.ndarray | int = 0  # how many of each page's `events` are from before the window
+    backlog: Callable[[], pa.Table] = NO_BACKLOG.slice  # what later runs need of its rare pages
 
 
 class _Visits(NamedTuple):
@@ -53,9 +57,17 @@ class _Visits(NamedTuple):
 
 
 def take_census(
-    shards: Shards, admission: Admission, training: Training, text: bool, screen: Screen = OPEN
+    shards: Shards,
+    admission: Admission,
+    training: Training,
+    text: bool,
+    screen: Screen = OPEN,
+    earlier: pa.Table = NO_BACKLOG,
 ) -> Census:
-    """The vocabulary is the named, frequent pages with a neighbour: most visited first."""
+    """The vocabulary is the named, frequent pages with a neighbour: most visited first.
+
+    A page of the window also has the evidence in the `earlier` backlog.
+    """
     with progress("Counting pairs", 3) as advance:
         sessions = screen.events(shards).parts.kept(if_free=True)
         visits, bots = _visits(sessions), 0
@@ -64,6 +76,12 @@ def take_census(
             bots, visits = visits.events.sum(), _visits(sessions)
             bots -= visits.events.sum()
         advance(1)
+        backlog = Backlog(earlier, shards.pages, visits.events > 0)
+        visits = visits._replace(
+            events=visits.events + backlog.events,
+            clients=backlog.combined(np.maximum, "clients", visits.clients),
+            first_seen=backlog.combined(np.minimum, "day", visits.first_seen),
+        )
         named = screen.named(shards.pages, visits.clients, admission)
         frequent = visits.events >= admission.min_count
         keys = pa.table({"events": -visits.events, "page": shards.pages})
@@ -74,10 +92,13 @@ def take_census(
         pairs = _count(
             sessions, shards.count, vocabulary, visits.events[vocabulary], training.context
         )
+        pairs = backlog.added_to(pairs, vocabulary, training.context)
         pairs, vocabulary = _without_loners(pairs, vocabulary)
         advance(1)
         association = Association.of(pairs, visits.events[vocabulary], training.context)
     order = np.append(vocabulary, ranked[~np.isin(ranked, vocabulary)])
+    waiting = ranked[(named & ~frequent & (positions(shards.pages, screen.stored) < 0))[ranked]]
+    waiting = waiting[np.cumsum(visits.events[waiting]) <= MOST_ROWS]
     return Census(
         pages=shards.pages.take(order),
         size=len(vocabulary),
@@ -89,6 +110,10 @@ def take_census(
         association=association,
         sequences=lambda: [*chain(*sessions.map(partial(_sequences, vocabulary)))],
         bots=bots,
+        earlier=backlog.events[order],
+        backlog=lambda: pa.concat_tables(
+            [earlier, backlog_of(sessions, waiting, named, visits.clients, training.context)]
+        ),
     )
 
 

@@ -45,11 +45,11 @@ def advance_sums(
         expand = (root + 1) * (root * root + 1) * kept[client]
         for k in range(len(sums)):
             sums[k] *= expand
-        for at in range(offsets[client], offsets[client + 1]):
-            if rows[at] >= 0:
-                row, weight = np.uint64(rows[at]), weights[at]
-                for k in range(len(sums)):
-                    sums[k] += weight * table[row, k]
+        own = slice(offsets[client], offsets[client + 1])
+        if table.size == 1:  # a plain count, which every event adds to
+            sums[0] += table[0, 0] * weights[own].sum()
+        else:
+            _add(rows[own], weights[own], table, sums)
         squares = 0.0
         for k in range(len(sums)):
             squares += sums[k] * sums[k]
@@ -57,6 +57,22 @@ def advance_sums(
         compress, result = scale[client] / ((root + 1) * (root * root + 1)), out[client, column:]
         for k in range(len(sums)):
             result[k] = sums[k] * compress
+
+
+@kernel
+def _add(rows: np.ndarray, weights: np.ndarray, table: np.ndarray, sums: np.ndarray) -> None:
+    """Four events at a time, so that their rows are fetched from memory side by side."""
+    fours = len(rows) - len(rows) % 4
+    for at in range(0, fours, 4):
+        a, b, c, d = rows[at], rows[at + 1], rows[at + 2], rows[at + 3]
+        p, q = weights[at] * (a >= 0), weights[at + 1] * (b >= 0)
+        r, s = weights[at + 2] * (c >= 0), weights[at + 3] * (d >= 0)
+        for k in range(len(sums)):
+            sums[k] += p * table[a, k] + q * table[b, k] + r * table[c, k] + s * table[d, k]
+    for at in range(fours, len(rows)):
+        row, weight = rows[at], weights[at] * (rows[at] >= 0)
+        for k in range(len(sums)):
+            sums[k] += weight * table[row, k]
 
 
 @kernel

@@ -18,7 +18,7 @@ from stablevec.storage.commits import CommitLog
 if TYPE_CHECKING:
     from stablevec.feast.erasing import ServingRepo
 
-NO_KEYS = pa.array([], pa.string())
+NO_KEYS = pa.nulls(0, pa.string())  # pa.array would import pandas, which slows every command
 TEMPLATE = ("feature_store.yaml", "features.py")
 
 

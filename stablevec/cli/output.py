@@ -4,7 +4,7 @@ import csv
 import json
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from typing import TYPE_CHECKING, Any
 
 from stablevec import clock
@@ -72,6 +72,9 @@ def printable(text: str) -> str:
 
 def _values(column: "pa.Array") -> list[Any]:
     try:
+        if getattr(column.type, "tz", None):  # for a time with a zone, Arrow would import pandas
+            times = column.cast("timestamp[us]").to_pylist()
+            return [time and time.replace(tzinfo=UTC) for time in times]
         return column.to_pylist()
     except (ValueError, OverflowError):  # times that Python cannot hold
         return column.cast("string").to_pylist()

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import duckdb
 import pytest
@@ -63,3 +65,13 @@ def test_known_at_shows_the_store_as_it_was(space, store, events):
     space.pool(events[::2], as_of=day(40), replace=True)
     assert store.sql(query, known_at=then) == expected != store.sql(query)
     assert not len(store.sql(query, known_at="2001-01-01"))
+
+
+def test_a_query_loads_no_library_that_it_does_not_need(space, store):
+    """Each of these would double the time of the command."""
+    command = [sys.executable, "-X", "importtime", "-m", "stablevec", "sql", "from versions"]
+    done = subprocess.run(
+        [*command, "--format", "json", "--store", store.path], capture_output=True
+    )
+    loaded = {line.split()[-1] for line in done.stderr.decode().splitlines()}
+    assert "duckdb" in loaded and not loaded & {"pandas", "numba", "scipy", "feast"}

@@ -16,7 +16,7 @@ from stablevec import clock
 from stablevec.clock import Interval
 from stablevec.errors import InputError
 from stablevec.results import Snapshot
-from stablevec.runs.ledger import Input, Ledger, by_day, compare
+from stablevec.runs.ledger import Input, Ledger, by_day, compare, has_ledger
 from stablevec.storage.history import Entry, History
 
 Base = Entry[Snapshot] | None  # None is the pooling's start, when no client has a profile
@@ -37,7 +37,8 @@ def can_carry(history: History, entry: Entry[Snapshot], as_of: datetime) -> bool
 
 
 def _is_there(history: History, entry: Entry[Snapshot]) -> bool:
-    return not entry.run.pruned and history.is_sound(entry.commit, "clients")
+    sound = not entry.run.pruned and history.is_sound(entry.commit, "clients")
+    return sound and has_ledger(history, entry)
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ from stablevec.pooling.profile import Profile
 from stablevec.results import Snapshot
 from stablevec.runs import dates, poolings
 from stablevec.runs.bases import Route, Router, can_carry
-from stablevec.runs.ledger import Input, Ledger, SeenFile
+from stablevec.runs.ledger import Input, Ledger, SeenFile, has_ledger
 from stablevec.runs.pool import Pool, Pooled
 from stablevec.runs.stored_profiles import stored_profiles
 from stablevec.storage.drafts import Draft
@@ -131,6 +131,8 @@ class Carry(Pool):
         end = self.end or clock.now()
         if not before or before[-1].run.version != len(history.effective(end)):
             return None
+        if not has_ledger(history, before[-1]):
+            return None
         since, known = _midnight(before[-1].run.as_of), Ledger.of(history, before[-1]).files
         unchanged = [file for file in known if stamps.get(file.path) == file.stamp]
         done = {file.path: file for file in unchanged if file.last < clock.micros(since)}
@@ -166,6 +168,8 @@ class Carry(Pool):
         snapshots, until = history.snapshots(self.name), given.window.until
         span = Interval(self._origin(history, until) or given.window.since, until)
         earlier = [e for e in snapshots if e.run.as_of <= span.until and e.run.as_of in self._cuts]
+        while earlier and not has_ledger(history, earlier[-1]):
+            earlier.pop()
         route = Router(history, earlier, self._input, span).route(
             bool(self.options.get("replace")), bool(self.options.get("allow_partial"))
         )

@@ -67,6 +67,12 @@ class Ledger:
         ]
 
 
+def has_ledger(history: History, entry: Entry[Snapshot]) -> bool:
+    """Whether a snapshot's ledger is neither damaged nor, for that reason, pruned."""
+    sound = all(history.is_sound(entry.commit, key) for key in ("ledger", "seen"))
+    return sound and entry.commit.files["ledger"].rows > 0
+
+
 class Input(NamedTuple):
     """What a run was given."""
 

@@ -39,8 +39,9 @@ class Draft(Generic[Kind]):
         if not isinstance(run := self.run, Run) or not (redactor := Redactor.of(store)):
             return self
         tables = dict(self.tables)
-        if "inputs" in tables:
-            tables["inputs"] = without_traces(tables["inputs"], redactor, run.reading)
+        for key, rows in self.tables.items():
+            if isinstance(rows, pa.Table) and "path" in rows.column_names:
+                tables[key] = without_traces(rows, redactor, run.reading)
         reading = redactor.reading(run.reading)
         return replace(self, run=run.model_copy(update={"reading": reading}), tables=tables)
 

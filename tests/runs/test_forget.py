@@ -77,6 +77,26 @@ def test_an_id_leaves_the_manifests_of_an_older_format(tmp_path):
     assert not naming(store.path, ID) and clean(store) and store.space("app").pages() == pages
 
 
+def test_profiles_go_on_after_a_forget_and_keep_no_name(space, store, log, tmp_path):
+    def deliver(number):
+        rows = log.filter(
+            (pc.field("timestamp") >= day(number)) & (pc.field("timestamp") < day(number + 10))
+        )
+        pq.write_table(rows, folder / f"{number:02}.parquet")
+
+    (folder := tmp_path / f"export-for-{ID}").mkdir()
+    for number in range(0, 40, 10):
+        deliver(number)
+    space.pool(folder, every="10d", as_of=day(40), method="profile")
+    before = vectors(space.clients(), "client_id")
+    store.forget(ID, pages="cards:list")
+    assert vectors(space.clients(), "client_id").items() < before.items()
+    deliver(40)
+    runs = space.pool(folder, every="10d", as_of=day(50))
+    assert [(run.repeated, run.clients) for run in runs] == [(True, 39), (True, 39), (False, 39)]
+    assert not naming(store.path, ID) and not naming(store.path, "cards:list") and clean(store)
+
+
 def test_only_files_that_name_the_client_are_written_again(space, store, log):
     space.pool(log, as_of=day(40), method="vlad", centres=2)
     assert [rewrite.key for rewrite in store.forget(ID).rewrites] == ["clients"]

@@ -5,6 +5,7 @@ import random
 from contextlib import suppress
 
 import numpy as np
+import pyarrow.compute as pc
 import pytest
 from logs import day, holders, vectors
 from repos import CLIENTS, PAGES, STOCK, offline, open_repo, snapshot, versions
@@ -128,6 +129,22 @@ def test_replace_mends_a_damaged_snapshot(grown, store, events, damage):
     assert not grown.pool(events, as_of=day(60), replace=True).repeated
     assert vectors(grown.clients(day(60)), "client_id") == right and clean(store)
     assert grown.pool(events, as_of=day(60), replace=True).repeated
+
+
+@pytest.mark.parametrize("table", ["clients", "ledger", "seen", "inputs"])
+@pytest.mark.parametrize("remedy", ["replace", "prune", "none"])
+def test_profiles_go_on_past_a_damaged_file(space, store, events, table, remedy):
+    space.pool(events, every="10d", as_of=day(40), method="profile")
+    commit = CommitLog(store.path).read()[-1]
+    flip(store.path / f"data/{commit.id}-{table}.parquet", -20)
+    if remedy == "replace":
+        assert not space.pool(events, as_of=day(40), replace=True).repeated
+    if remedy == "prune":
+        assert len(store.prune(damaged=True).rewrites) == 1
+    run = space.pool(events, as_of=day(50))
+    assert run.window.events.used == sum(space.clients()["events"].to_pylist())
+    assert run.window.events.used == len(events.filter(pc.field("timestamp") < day(50)))
+    assert store.audit().ok == (remedy != "none")
 
 
 def test_snapshots_are_made_beside_a_damaged_one(space, store, tmp_path, damage):

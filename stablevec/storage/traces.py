@@ -58,7 +58,7 @@ def without_traces(rows: pa.Table, redactor: Redactor, reading: Reading) -> pa.T
 
 
 def _with_column(rows: pa.Table, name: str, values: pa.Array) -> pa.Table:
-    return rows.set_column(rows.column_names.index(name), rows.field(name), values)
+    return rows.set_column(rows.column_names.index(name), name, values)
 
 
 def _filter_lists(column: pa.ChunkedArray, keep: np.ndarray) -> pa.ListArray:

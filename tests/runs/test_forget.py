@@ -103,6 +103,11 @@ def test_only_files_that_name_the_client_are_written_again(space, store, log):
     assert store.forget(ID).repeated and clean(store)
 
 
+def test_profiles_are_made_from_a_table_after_a_forget(space, store, log):
+    store.forget(ID)
+    assert space.pool(log, as_of=day(40), method="profile").clients == 39 and clean(store)
+
+
 def test_a_dropped_spaces_manifests_give_an_id_up_too(store, log):
     store.train("app", log, until=day(30), where=f"client_id <> '{ID}'", **SMALL)
     store.drop("app")

@@ -7,13 +7,19 @@ from contextlib import contextmanager
 class StablevecError(Exception):
     """Base of the errors that the command line shows without a traceback."""
 
+    kind = "error"  # a stable name for programs, which errors in JSON carry
+
 
 class InputError(StablevecError, ValueError):
     """The events, options or names cannot be used. The store is unchanged."""
 
+    kind = "input"
+
 
 class StoreError(StablevecError):
     """The store is damaged or in a newer format."""
+
+    kind = "store"
 
     @classmethod
     def damaged(cls, path: object, fault: str = "does not match its checksum") -> "StoreError":
@@ -23,9 +29,13 @@ class StoreError(StablevecError):
 class UnknownOutcomeError(StablevecError):
     """A commit was sent, but whether it arrived is not known. It is safe to run it again."""
 
+    kind = "unknown_outcome"
+
 
 class GateError(StablevecError):
     """A refresh's mirror did too badly on held-out anchors. The store is unchanged."""
+
+    kind = "gate"
 
 
 @contextmanager

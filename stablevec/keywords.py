@@ -32,6 +32,9 @@ class ReadingOptions(TypedDict, total=False):
     dwell_column: str
     amount_column: str
     order_column: str
+    event_id_column: str
+    overlap: declared.Overlap
+    columns: str | Iterable[str]
     where: str
     session_gap: str | timedelta
     timezone: str
@@ -58,7 +61,7 @@ class WindowOptions(ReadingOptions, total=False):
 
 
 class PartialOptions(TypedDict, total=False):
-    allow_partial: Annotated[bool, "Accept input that covers only part of the window."]
+    allow_partial: Annotated[bool, "Accept gaps in the input, and record them."]
 
 
 class NewSpaceOptions(AdmissionOptions, ReadingOptions, total=False):

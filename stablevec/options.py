@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -29,11 +29,13 @@ SENSITIVE_NAME = r"(?i)@|\?\S|[#;&]\S*=|%(25)*(40|3f|3d)"
 
 
 Exporter = Literal["ga4", "snowplow", "segment"]
+Overlap = Literal["once", "keep"]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 Engine = Literal["local", "spark"]
 Trainer = Literal["skipgram", "stems", "lsa", "lsa-autoencoder", "glove", "cbow", "lstm"]
 Preset = Literal["default", "paper"]
 Mirror = Literal["ridge", "svd", "dense", "resnet", "attention", "gru"]
+LINEAR_MIRRORS = ("ridge", "svd")
 Loss = Literal["mse", "cosine"]
 Match = Literal["mean", "best"]
 MethodName = Literal["profile", "mean", "time-weighted", "vlad"]
@@ -52,6 +54,10 @@ def _encoding(name: str) -> str:
         return codecs.lookup(name).name
     except LookupError:
         raise ValueError(f'"{name}" is not an encoding, such as cp1252 or utf-16') from None
+
+
+def _listed(names: str | Iterable[str]) -> str:
+    return ",".join(map(str.strip, names.split(",") if isinstance(names, str) else names))
 
 
 Duration = Annotated[str, BeforeValidator(clock.canonical)]
@@ -147,6 +153,16 @@ class Reading(Options):
     order_column: str = Field(
         default="", description="Column of whole numbers that orders events with equal times."
     )
+    event_id_column: str = Field(
+        default="", description="Column with the event's id, by which a repeat counts once."
+    )
+    overlap: Overlap | None = Field(
+        default=None,
+        description="Whether events without an id that several files have count once.",
+    )
+    columns: Annotated[str, BeforeValidator(_listed)] = Field(
+        default="", description="Names of the columns of CSV files that have no header: a,b,c."
+    )
     where: str = Field(default="", description="SQL condition that a row must meet.")
     session_gap: Duration = Field(
         default="30m", description="Idle time that ends a session without an id."
@@ -160,12 +176,15 @@ class Reading(Options):
     encoding: Annotated[str, AfterValidator(_encoding)] = Field(
         default="utf-8", description="Encoding of CSV and JSON files."
     )
+    only_dates: bool | None = None  # whether all times were midnights, once a run has found out
     cleaning: Cleaning | None = None  # only a text space has one
 
     def updated(self, given: Mapping[str, Any]) -> Self:
-        """A `source` stands for its columns, and its condition holds beside the one given."""
+        """A new `source` stands for its columns. Its condition holds beside the one given."""
         given = {name: value for name, value in given.items() if value is not None}
-        preset = SOURCES.get(given.get("source", ""), {})
+        preset = (
+            SOURCES.get(given.get("source", ""), {}) if given.get("source") != self.source else {}
+        )
         own = SOURCES.get(given.get("source") or self.source or "", {}).get("where")
         if own and "where" in given:
             given["where"] = f"{own} and ({given['where']})" if given["where"] else own
@@ -271,7 +290,11 @@ class Placing(Options):
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        return (cls(mirror="gru") if given.get("preset") == "paper" else cls()).updated(given)
+        placing = (cls(mirror="gru") if given.get("preset") == "paper" else cls()).updated(given)
+        for name in ("loss", "dropout") if placing.mirror in LINEAR_MIRRORS else ():
+            if getattr(placing, name) != getattr(cls(), name):
+                raise InputError(f"`{name}` has no effect on the {placing.mirror} mirror.")
+        return placing
 
 
 class Pooling(Options):

@@ -1,6 +1,6 @@
 """What comes back from a run, which is also what its manifest records."""
 
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -17,7 +17,9 @@ class Tally(Record):
     after: int = 0
     future: int = 0
     incomplete: int = 0
+    stray: int = 0
     copied: int = 0
+    forgotten: int = 0
     filtered: int = 0  # rows
     empty: int = 0  # documents
 
@@ -28,7 +30,9 @@ class Tally(Record):
             "after the window": self.after,
             "dated in the future": self.future,
             lacking: self.incomplete,
-            "in copies of another file": self.copied,
+            "years from all the others": self.stray,
+            "that repeat another row": self.copied,
+            "of forgotten clients": self.forgotten,
             "rows that fail `where`": self.filtered,
             "rows without words": self.empty,
         }
@@ -42,6 +46,7 @@ class Window(Record):
     since: datetime
     until: datetime
     first_event: datetime | None = None
+    last_event: datetime | None = None  # since format 3
     events: Tally = Field(default_factory=lambda: Tally(used=0))
     fingerprint: str = ""
     text: bool = False  # whether the events are words
@@ -57,6 +62,20 @@ class Window(Record):
             when = f"effective at {clock.show(self.until)}"
         when += ", since the text has no dates" if self.undated else ""
         return f"{when}: {self.events.describe(self.text)}" if self.first_event else when
+
+
+class Gap(Record):
+    """A time without events where there should have been some. `allow_partial` accepted it."""
+
+    since: datetime
+    until: datetime
+
+    @property
+    def interval(self) -> clock.Interval:
+        return clock.Interval(self.since, self.until)
+
+    def __str__(self) -> str:
+        return " to ".join(map(clock.show, self.interval))
 
 
 class MirrorScore(Record):
@@ -91,7 +110,7 @@ class PageScores(Record):
     withdrawn: int = 0
     pending: int
     unnamed: int  # seen by too few clients for their names to be stored
-    bots: int = 0  # events left out, since their sessions are too long to be a person's
+    bots: int = 0  # events left out, since their session or client has too many for a person
     coverage_before: float | None
     coverage_after: float | None
     mirror: MirrorScore | None = None
@@ -106,18 +125,31 @@ class Run(Record):
     version: int  # the version that the run made or, if it made none, used
     window: Window
     reading: Reading
+    gaps: list[Gap] = Field(default_factory=list)
+    # What later input is held to: the events of each day whose count differs from that of earlier
+    # runs, and the longest time between one day's last event and the next event.
+    days: dict[date, int] = Field(default_factory=dict, repr=False)
+    longest_silence: timedelta | None = None
     # True on the copy that is returned when the same run is asked for again. Never stored.
     repeated: bool = Field(default=False, exclude=True)
 
     def figures(self) -> dict[str, Any]:
         """The run as one flat row."""
-        window = {"since": self.window.since, "until": self.window.until}
+        window = self.window.model_dump(include={"since", "until", "first_event", "last_event"})
+        window["gaps"] = [gap.model_dump() for gap in self.gaps]
         events = {f"events_{reason}": count for reason, count in self.window.events}
         return {"space": self.space, "version": self.version} | window | events
 
     def _summary(self, headline: str, details: list[str]) -> str:
         again = ["This run was made before, so nothing changed."] if self.repeated else []
-        return "\n".join([*again, headline, *(f"  {line}" for line in (self.window, *details))])
+        lines: list[object] = [self.window]
+        if self.window.first_event and self.window.last_event and not self.window.undated:
+            first, last = map(clock.show, (self.window.first_event, self.window.last_event))
+            lines += [f"first event {first}, last event {last}"]
+        if self.gaps:
+            more = f" and {len(self.gaps) - 3:,} more" if self.gaps[3:] else ""
+            lines += [f"partial input: no events from {', '.join(map(str, self.gaps[:3]))}{more}"]
+        return "\n".join([*again, headline, *(f"  {line}" for line in (*lines, *details))])
 
 
 class PageRun(Run):
@@ -187,9 +219,7 @@ class PageRun(Run):
         if self.withheld:
             details += [f"kept out: {self.withheld:,} reverted pages; `readmit=True` lets them in"]
         if scores.bots:
-            details += [
-                f"not learned from: {scores.bots:,} events in sessions too long for a person"
-            ]
+            details += [f"not learned from: {scores.bots:,} events of bots"]
         if self.takes_effect:
             details += [f"takes effect at {clock.show(self.takes_effect)}, after the revert"]
         if self.withdraws:

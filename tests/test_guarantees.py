@@ -152,24 +152,6 @@ def test_time_never_goes_backward(grown, events):
         grown.refresh(events, until=day(75))
 
 
-@pytest.mark.parametrize(("first", "last", "fault"), [(8, 60, "starts"), (0, 52, "ends")])
-def test_partial_input_does_not_pass_for_a_window(space, events, first, last, fault):
-    part = between(events, first, last)
-    for run, end in ((space.refresh, "until"), (space.pool, "as_of")):
-        with pytest.raises(InputError, match=f"only part of the window: it {fault}"):
-            run(part, **{end: day(60)})
-        assert run(part, **{end: day(60)}, allow_partial=True).window.events.used == len(part)
-    assert space.pool(between(events, 6, 55), as_of=day(61), method="mean").clients
-
-
-def test_a_stray_old_event_does_not_make_partial_input_whole(space, events):
-    part = pa.concat_tables([events[:1], between(events, 70, 90)])
-    with pytest.raises(InputError, match="only part of the window"):
-        space.pool(part, as_of=day(90), window="40d", method="mean")
-    holiday = pa.concat_tables([between(events, 0, 50), between(events, 65, 90)])
-    assert space.pool(holiday, as_of=day(60)).clients
-
-
 def test_a_refresh_looks_back_a_year_or_as_long_as_the_training(store):
     parts = [visits(section(name), 0, 600, 300, seed) for seed, name in enumerate("ab")]
     events = pa.concat_tables(parts)

@@ -71,7 +71,7 @@ def test_every_format_gives_the_same_space(store, tmp_path):
         space = store.train(name.replace(".", "_"), tmp_path / name, text_column=column, **SMALL)
         assert vectors(space.pages()) == expected
     query = "select change.window.events.empty::int, until from commits where space = 'cfpb_csv'"
-    assert [column[0].as_py() for column in store.sql(query).columns] == [1, day(199) + clock.TICK]
+    assert [column[0].as_py() for column in store.sql(query).columns] == [1, day(200)]
 
 
 def test_defaults_and_cleaning_are_recorded(store, tmp_path):

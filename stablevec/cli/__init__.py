@@ -1,7 +1,12 @@
 """Thin commands over the Python interface. Each imports what it needs only when it runs."""
 
+import io
+import json
 import os
 import sys
+import traceback
+from itertools import pairwise
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -46,10 +51,33 @@ def _version(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale, no name is lost
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    as_json = "--format=json" in sys.argv or ("--format", "json") in pairwise(sys.argv)
     try:
-        app(prog_name="stablevec")
+        # Typer itself reports a wrong command line, but not as JSON.
+        sys.exit(app(prog_name="stablevec", standalone_mode=not as_json) or 0)
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (StablevecError, OSError) as error:
-        print("Error:", *map(printable, in_flags(error).split("\n")), file=sys.stderr)
+    except Exception as error:
+        kind, message = _explained(error)
+        if as_json:
+            print(json.dumps({"kind": kind, "message": message}), file=sys.stderr)
+        else:
+            print("Error:", *map(printable, message.split("\n")), file=sys.stderr)
         sys.exit(1 if isinstance(error, GateError) else 2)
+
+
+def _explained(error: Exception) -> tuple[str, str]:
+    """An error's kind and message. That of an unforeseen one may quote data, so it is not shown."""
+    if isinstance(error, StablevecError):
+        return error.kind, in_flags(error)
+    if isinstance(error, OSError | MemoryError):
+        return "system", in_flags(error) or "Out of memory. Lower --memory-limit."
+    if hasattr(error, "format_message"):
+        return "usage", error.format_message()
+    if isinstance(error, typer.Abort):
+        return "usage", "Aborted."
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{Path(place.filename).name}, line {place.lineno}"
+    return "internal", f"{type(error).__name__} in {where}. The same call in Python shows more."

@@ -22,7 +22,7 @@ def sql(
     """Query the store's views, read-only.
 
     Views: versions, pages, placements, pending_pages, snapshots, client_embeddings, inputs,
-    commits.
+    gaps, commits.
     """
     output.print_table(stablevec.Store(store).sql(query, known_at=known_at), form)
 

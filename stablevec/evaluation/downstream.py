@@ -32,7 +32,7 @@ from stablevec.pooling.method import Material
 from stablevec.pooling.methods import METHODS, clients_at
 from stablevec.pooling.sample import sample_clients
 from stablevec.progress import progress
-from stablevec.runs import checks, dates, poolings
+from stablevec.runs import checks, dates, poolings, whole_input
 from stablevec.runs.evidence import Evidence
 from stablevec.storage.history import History
 from stablevec.tables import Source
@@ -133,7 +133,7 @@ class Downstream:
         log = read_events(source, self.reading, since, self.as_of, extras=extras)
         windows = log.cut([*intervals, Interval(since, self.as_of)])[:-1]
         for events in () if self.options.get("allow_partial") else windows[: len(ends)]:
-            checks.check_whole(self.history, events, "`window`")
+            whole_input.check(self.history, events, "`window`")
         return windows
 
     def _settings(self, latest: WindowEvents) -> list[Setting]:

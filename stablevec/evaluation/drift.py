@@ -1,6 +1,7 @@
 """Whether pages keep the company that they kept when they got their vectors."""
 
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import Literal
 
 import numpy as np
@@ -13,7 +14,7 @@ from stablevec.clock import Interval
 from stablevec.compute.arrays import positions
 from stablevec.errors import InputError
 from stablevec.events.fingerprints import hash_names
-from stablevec.events.reader import read_events
+from stablevec.events.reader import FOR_TRAINING, read_events
 from stablevec.events.shards import Shard
 from stablevec.keywords import WindowOptions
 from stablevec.options import Placing
@@ -23,7 +24,7 @@ from stablevec.placement.mirror import MIN_ANCHORS, mirror_pages
 from stablevec.placement.place import mirror_task
 from stablevec.progress import progress
 from stablevec.results import MirrorScore, Window
-from stablevec.runs.checks import SLACK
+from stablevec.runs import checks
 from stablevec.runs.evidence import Evidence
 from stablevec.runs.page_tables import frozen_space
 from stablevec.storage.history import History
@@ -32,6 +33,7 @@ from stablevec.tables import Source
 from stablevec.training.census import count_visits
 from stablevec.training.pairs import count_pairs
 
+LEAST_WINDOW = timedelta(days=7)
 GROUPS = 16  # of clients; how their answers differ is the sampling noise
 LEAST_CLIENTS = 20
 FALSE_ALARMS = 0.01  # the chance that noise alone flags any page at all
@@ -63,13 +65,14 @@ class Drift:
 
 
 def find_drift(history: History, source: Source, options: WindowOptions) -> Drift:
+    checks.check_used(options, history.trained.reading, FOR_TRAINING)
     reading = history.trained.reading.updated(options)
     since, until = map(reading.instant, (options.get("since"), options.get("until")))
     log = read_events(source, reading, since, until)
     until = until or log.end
     # The events that the space has already learned from would only dilute a change.
     learned = [
-        run.window.until for run, _ in history.standing() if until - run.window.until > SLACK
+        run.window.until for run, _ in history.standing() if until - run.window.until > LEAST_WINDOW
     ]
     (events,) = log.cut([Interval(since or max(learned, default=log.first), until)])
     frozen, last = frozen_space(history), history.last_run

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,17 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec.errors import InputError
-from stablevec.events.reader import wanted_by
+from stablevec.events.columns import wanted_by
 from stablevec.options import Reading
 from stablevec.tables import Source
 from stablevec.tables.columns import Column, Wanted, fold
 from stablevec.tables.files import blamed_on
-from stablevec.tables.keys import to_numbers, with_nulls
+from stablevec.tables.keys import with_nulls
 from stablevec.tables.sources import read_batches
 
 KINDS = ("binary", "multiclass", "regression")
 MOST_CLASSES = 50
+MOST_LEVELS = 20  # whole numbers that are still taken for classes
 LEAST_EXAMPLES = 10
+MOST_SLIPS = 0.02  # of a column's cells
 EARLIER, BOTH, LATER = -1, 0, 1
 CLIENT, USE = " client", " use"  # no label's name starts with a space
 
@@ -95,23 +96,51 @@ def _target(table: pa.Table, name: str, kind: str) -> Target:
     where = f'The label "{name}"'
     table = table.filter(table[name].is_valid())
     text = pc.utf8_lower(pc.utf8_normalize(table[name].combine_chunks(), "NFKC"))
-    clients = table[CLIENT].combine_chunks()
-    use = table[USE].to_numpy()
-    numbers = None
-    with suppress(pa.ArrowInvalid):
-        numbers = to_numbers(text, "float64").to_numpy(zero_copy_only=False)
-    numbers = numbers if numbers is not None and np.isfinite(numbers).all() else None
-    values = text.to_numpy(zero_copy_only=False).astype(str) if numbers is None else numbers
+    numbers = _numbers(text)
+    numeric = np.isnan(numbers).sum() <= (most_slips := max(len(text) * MOST_SLIPS, 1))
+    values = numbers if numeric else text.to_numpy(zero_copy_only=False).astype(str)
+    # A few cells that are unlike all the others are slips, and count as missing.
+    _, codes, sizes = np.unique(values, return_inverse=True, return_counts=True)
+    alone = (sizes[codes] == 1) & ((sizes == 1).sum() <= most_slips) & (len(sizes) <= MOST_LEVELS)
+    if (slips := np.isnan(numbers) | alone if numeric else alone).any():
+        message = "%s has %d cells unlike the others, which count as missing."
+        logging.getLogger(__name__).warning(message, where, slips.sum())
+    clients, use = table[CLIENT].filter(~slips).combine_chunks(), table[USE].to_numpy()[~slips]
+    values = values[~slips]
     classes, codes = np.unique(values, return_inverse=True)
-    measured = numbers is not None and (len(classes) > 20 or (numbers % 1).any())
+    measured = numeric and (len(classes) > MOST_LEVELS or (values % 1).any())
     kind = kind or ("binary" if len(classes) == 2 else "regression" if measured else "multiclass")
-    most = {"binary": 2, "multiclass": MOST_CLASSES, "regression": 0 if numbers is None else np.inf}
+    most = {"binary": 2, "multiclass": MOST_CLASSES, "regression": np.inf if numeric else 0}
     if not 2 <= len(classes) <= most[kind]:
-        some = ", ".join(f'"{value}"' for value in classes[:: -(-len(classes) // 4) or 1])
         limit = f" (at most {MOST_CLASSES} classes)" if kind == "multiclass" else ""
-        found = f"{len(classes):,} distinct values ({some})"
+        found = f"{len(classes):,} distinct values"
         raise InputError(f"{where} has {found}, which is no {kind} task{limit}.")
     ranked = np.sort(np.bincount(codes))
     if (len(values) if kind == "regression" else ranked[-2]) < LEAST_EXAMPLES:
         raise InputError(f"{where} has under {LEAST_EXAMPLES} examples, or of its second class.")
     return Target(name, kind, clients, values if kind == "regression" else codes, use)
+
+
+def _numbers(text: pa.StringArray) -> np.ndarray:
+    """The cells as numbers, or NaN. They are read as 1,234.5 unless more fit 1.234,5."""
+
+    def read(thousands: str, point: str) -> np.ndarray:
+        grouped = rf"[1-9]\d{{0,2}}([{thousands} ']\d{{3}})+"
+        number = rf"^[-+]?(({grouped}|\d+)([{point}]\d*)?|[{point}]\d+)(e[-+]?\d+)?$"
+        plain = pc.replace_substring(
+            pc.replace_substring_regex(text, f"[{thousands} ']", ""), point, "."
+        )
+        fitting = pc.if_else(pc.match_substring_regex(text, number), plain, None)
+        return fitting.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+    with_point, with_comma = read(",", "."), read(".", ",")
+    misfits = np.isnan(with_point).sum(), np.isnan(with_comma).sum()
+    # 500 beside 1.500: a program that writes the last zero of a fraction would write 500.000.
+    parted = all(
+        pc.any(pc.match_substring_regex(text, each)).as_py() for each in (r"^\d+$", r"\.\d\d0$")
+    )
+    return (
+        with_comma
+        if misfits[1] < misfits[0] or (misfits[1] == misfits[0] and parted)
+        else with_point
+    )

@@ -12,6 +12,7 @@ from stablevec.compute.arrays import positions
 from stablevec.compute.neighbours import nearest
 from stablevec.events.machine import Machine
 from stablevec.keywords import MirrorOptions
+from stablevec.options import LINEAR_MIRRORS
 from stablevec.placement.mirror import MIRRORS, mirror_pages
 from stablevec.placement.place import mirror_task
 from stablevec.runs.page_tables import frozen_space
@@ -28,7 +29,9 @@ def compare_mirrors(
 ) -> pa.Table:
     """A row a mirror. `kmeans_K` is the share of anchors that land in their own cluster of K, and
     `neighbours` the share of their 10 nearest pages that they keep."""
-    refresh, mirrors = Refresh(history, None, {**options}), mirrors or [*MIRRORS]
+    mirrors = mirrors or [*MIRRORS]
+    neural = any(mirror not in LINEAR_MIRRORS for mirror in mirrors)  # which take `loss`
+    refresh = Refresh(history, None, {**options, "mirror": "gru" if neural else "ridge"})
     (evidence,) = refresh.read(source, Machine())
     model = evidence.model(history, refresh.admission, history.trained.training)
     frozen, placing = frozen_space(history), refresh.placing

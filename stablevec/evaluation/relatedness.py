@@ -38,14 +38,16 @@ class Pairs(NamedTuple):
 
 def _is_pair(fields: list[str]) -> bool:
     """Published pairs often have no header: two words and a number, after any comments."""
-    return len(fields) == 3 and bool(re.fullmatch(r"\s*-?[\d.,]+([eE][-+]?\d+)?\s*", fields[2]))
+    return bool(re.fullmatch(r"\s*-?[\d.,]+([eE][-+]?\d+)?\s*", fields[2]))
 
 
 def read_pairs(source: Source, encoding: str) -> Pairs:
     encoding = Reading().updated({"encoding": encoding}).encoding
     rows = [
         {role: "" if value is None else str(value).strip() for role, value in row.items()}
-        for batch in read_batches(source, Wanted(COLUMNS, encoding=encoding, is_row=_is_pair))
+        for batch in read_batches(
+            source, Wanted(COLUMNS, encoding=encoding, header=(*COLUMNS,), is_row=_is_pair)
+        )
         for row in batch.to_pylist()
     ]
     rows = [row for row in rows if any(row.values())]
@@ -54,7 +56,7 @@ def read_pairs(source: Source, encoding: str) -> Pairs:
         with suppress(ValueError):
             scores[at] = float(row["score"].replace(",", "."))
         if not (np.isfinite(scores[at]) and all(row.values())):
-            raise InputError(f"Pair {at + 1} is not two words and a number: {[*row.values()]}.")
+            raise InputError(f"Pair {at + 1} is not two words and a number.")
     words = [row[name] for name in ("word1", "word2") for row in rows]
     return Pairs(pa.array(words, pa.string()), scores)
 

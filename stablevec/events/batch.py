@@ -39,6 +39,7 @@ def _plausible(amounts: pa.Array) -> pa.Array:
 
 EXTRAS = {
     "session": Extra("id", "session_id", np.uint64(0), _hashed),
+    "event_id": Extra("id", "", np.uint64(0), _hashed),
     "order": Extra("integer", "", np.int64(2**62)),
     "dwell": Extra("number", "dwell_seconds", np.float64(-1), _seconds),
     "amount": Extra("number", "amount", np.float64("nan"), _plausible),
@@ -75,6 +76,7 @@ class Batch(Events):
     """Events in the order of their source. "client" holds int32 positions in `clients`."""
 
     source: str = ""
+    first: int = 0  # how many rows of the source come before its own
     stamp: int = 0  # the time that its documents were given for want of dates
 
     def where(self, keep: np.ndarray) -> Self:

@@ -7,6 +7,7 @@ matters.
 import numpy as np
 import pyarrow as pa
 
+from stablevec.clock import DAY
 from stablevec.compute.jit import kernel, read_only
 
 # The events of one source in one period: how many, their first and last time, their fingerprint.
@@ -42,6 +43,30 @@ def _hash_names(text: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def _as_written(time: int) -> np.uint64:
+    """A date is held as its day's last microsecond, but hashed as its first."""
+    return np.uint64(time + 1 - DAY if (time + 1) % DAY == 0 else time)
+
+
+@kernel
+def event_keys(
+    client_hashes: np.ndarray,
+    page_hashes: np.ndarray,
+    client: np.ndarray,
+    page: np.ndarray,
+    time: np.ndarray,
+    ids: np.ndarray,
+) -> np.ndarray:
+    """A hash of each event's client and id or, if it has no id, of its client, page and time."""
+    keys = np.empty(len(time), np.uint64)
+    for at in range(len(keys)):
+        own = ids[at] if len(ids) else np.uint64(0)
+        own = own or _mix(page_hashes[np.uint32(page[at])] + _as_written(time[at]))
+        keys[at] = _mix(client_hashes[np.uint32(client[at])] + own)
+    return keys
+
+
+@kernel
 def survey(
     cells: np.ndarray,
     cuts: np.ndarray,
@@ -60,7 +85,7 @@ def survey(
     for event, when in enumerate(time):
         if (period and when < cuts[period - 1]) or (period < len(cuts) and when >= cuts[period]):
             period = np.searchsorted(cuts, when, "right")
-        state = _mix(client_hashes[np.uint32(client[event])] + np.uint64(when - origin))
+        state = _mix(client_hashes[np.uint32(client[event])] + _as_written(when - origin))
         state = _mix(state + page_hashes[np.uint32(page[event])])
         if len(dwell) and dwell[event] >= 0:
             state = _mix(state + np.uint64(dwell[event] * 1e6))

@@ -30,15 +30,22 @@ class Summary(NamedTuple):
     """The few facts about one batch that are known without fetching it."""
 
     source: str
+    first: int  # how many rows of the source come before its own
     size: int  # of its rows in their source, in bytes
     roles: dict[str, str]  # the column or expression of each
     events: int
     left_out: Counter[str]  # by reason
-    edges: list[int]  # the first and last times of what was kept, and of what was left out
+    span: list[int]  # the first and last time of its events, if it has any
+    outside: list[int]  # the same of those before the interval, and of those after it
+    midnights: bool  # whether all its events are at midnight
     sample: pa.StringArray  # the clients of evenly spaced events
 
 
 ReadChunk = Callable[[Chunk], tuple[Batch, Summary]]
+
+
+def ends_of(times: np.ndarray) -> list[int]:
+    return [int(times.min()), int(times.max())] if len(times) else []
 
 
 class Machine:

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from stablevec.errors import InputError
-from stablevec.events.reader import wanted_by
+from stablevec.events.columns import wanted_by
 from stablevec.options import Reading
 from stablevec.presets import SOURCES
 from stablevec.tables.columns import Column, Wanted
@@ -18,7 +18,7 @@ from stablevec.tables.sources import read_batches
 
 POSITION = "stablevec position"
 GA4_COLUMN = ("event_params",)
-GA4_KEYS = {"page_location", "firebase_screen"}
+GA4_KEYS = {"page_location", "firebase_screen", "firebase_screen_class"}
 
 
 @dataclass(frozen=True)

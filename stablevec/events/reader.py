@@ -2,29 +2,36 @@
 
 import os
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import chain
 
 import numpy as np
+import pyarrow as pa
 
 from stablevec import clock
 from stablevec.clock import Interval
+from stablevec.compute.grouping import take
 from stablevec.errors import InputError
 from stablevec.events import documents
-from stablevec.events.batch import EXTRAS, NO_NAMES, NOTHING, Batch, code_clicks
-from stablevec.events.machine import Machine, Summary
-from stablevec.events.windows import EventLog
+from stablevec.events.batch import NOTHING, Batch, code_clicks
+from stablevec.events.columns import wanted_by
+from stablevec.events.machine import Machine, Summary, ends_of
+from stablevec.events.windows import EventLog, empty_window, reach
 from stablevec.options import Reading
 from stablevec.results import Tally
 from stablevec.tables import Source
 from stablevec.tables.chunks import Chunk
-from stablevec.tables.columns import Column, Wanted
-from stablevec.tables.sources import Files, resolve
-from stablevec.tables.times import DATE_ORDERS, AmbiguousDateError, DateOrderError
+from stablevec.tables.finding import Files
+from stablevec.tables.sources import resolve
+from stablevec.tables.times import DATE_ORDERS, AmbiguousDateError, DateOrderError, at_midnight
 
 FOR_TRAINING = ("session", "order")
 SAMPLE = 64
+LEAST_MIDNIGHTS = 100  # events, on two days or more, that show a log to have only dates
+
+ClientTest = Callable[[pa.StringArray], np.ndarray]
 
 
 def read_events(
@@ -34,55 +41,88 @@ def read_events(
     until: datetime | None = None,
     machine: Machine | None = None,
     extras: Collection[str] = FOR_TRAINING,
+    forgotten: ClientTest | None = None,
+    present: Collection[str] = (),
 ) -> EventLog:
-    """Read the events in `[since, until)` with those of the `extras` that they have.
+    """Read the events in `[since, until)`, but for those of `forgotten` clients.
 
-    A date such as 03/04/2024 is read in the one order that fits every date of the input.
+    Of their optional columns, the `extras` are read, and those in `present` only looked at.
     """
-    now, resolved = clock.now(), resolve(source)
+    now, resolved, reader = clock.now(), resolve(source), machine or Machine()
     interval = Interval(since or clock.EPOCH, clock.past(until or now))
     if interval.since >= interval.until:
         since_shown, until_shown = map(clock.show, interval)
         raise InputError(f"`since={since_shown}` is not before {until_shown}.")
 
     def read(reading: Reading) -> EventLog:
-        reader = _ChunkReader(reading, interval, clock.micros(now), _folder(resolved))
-        return _read(resolved, reader, machine or Machine(), extras)
+        chunks = _ChunkReader(reading, interval, clock.micros(now), _folder(resolved), forgotten)
+        sizes, batches, summaries = reader.read(
+            resolved, wanted_by(reading, extras, present), chunks
+        )
+        if reading.only_dates is None and _has_only_dates(summaries):
+            return read(reading.model_copy(update={"only_dates": True}))
+        left_out = _check_any(summaries, interval, bool(reading.cleaning))
+        applied, times = (
+            _as_applied(reading, summaries, extras),
+            reach(chain(*(s.span for s in summaries))),
+        )
+        log = EventLog(
+            reader, batches, summaries, sizes, applied, "session" in extras, left_out, *times
+        )
+        return log.cleaned(open_end=until is None)
 
     try:
         return read(reading)
-    except AmbiguousDateError:
-        fits, misfits = [], []
-        for order in DATE_ORDERS:
-            try:
-                fits.append(read(reading.updated({"date_order": order})))
-            except DateOrderError as error:
-                misfits.append(str(error))
-        if len(fits) == 1:
-            return fits[0]
-        if fits:
-            raise
-    raise InputError(f"No one order fits all the dates. {' '.join(misfits[:2])} Write all in one.")
+    except AmbiguousDateError as doubt:
+        return _in_the_order_that_fits(read, reading, doubt)
 
 
-def wanted_by(reading: Reading, extras: Collection[str]) -> Wanted:
-    """The columns that `reading` names. One that is None is looked for, and "" is not read."""
-    usual = documents.COLUMNS
-    if not reading.cleaning:
-        usual = {
-            "client": Column(("client_id",), "id"),
-            "page": Column(("page",), "name"),
-            "time": Column(("timestamp",), "time"),
-            **{role: Column((EXTRAS[role].usual,), EXTRAS[role].kind, False) for role in extras},
-        }
-    columns = {}
-    for role, column in usual.items():
-        name = getattr(reading, option := f"{role}_column")
-        if name != "" or column.required:
-            names = column.names if name in (None, column.names[0]) else (name,)
-            columns[role] = Column(names, column.kind, column.required or bool(name), option)
-    how = reading.model_dump(include={"where", "encoding", "timezone", "date_order"})
-    return Wanted(columns, sparse=bool(reading.source), **how)
+def _in_the_order_that_fits(
+    read: Callable[[Reading], EventLog], reading: Reading, doubt: InputError
+) -> EventLog:
+    """A date such as 03/04/2024 is read in the one order that fits every date of the input."""
+    fits, misfits = [], []
+    for order in DATE_ORDERS:
+        try:
+            fits.append(read(reading.updated({"date_order": order})))
+        except DateOrderError as error:
+            misfits.append(str(error))
+    if not fits:
+        causes = " ".join(misfits[:2])
+        raise InputError(f"No one order fits all the dates. {causes} Write all in one.") from None
+    if fits[1:]:
+        raise doubt
+    return fits[0]
+
+
+def _check_any(summaries: list[Summary], interval: Interval, text: bool) -> Counter[str]:
+    """Refuse input without an event in the interval. Returns what was left out, by reason."""
+    left_out = sum((each.left_out for each in summaries), Counter[str]())
+    if any(each.events for each in summaries):
+        return left_out
+    if any(each.outside for each in summaries) and not left_out["forgotten"]:
+        raise empty_window(interval, summaries)
+    raise InputError(f"The input has no usable events: {Tally(used=0, **left_out).describe(text)}.")
+
+
+def _has_only_dates(summaries: list[Summary]) -> bool:
+    """pandas and warehouses keep dates as times at midnight."""
+    times = {time for each in summaries for time in each.span}
+    many = len(times) > 1 and sum(each.events for each in summaries) >= LEAST_MIDNIGHTS
+    return many and all(each.midnights for each in summaries)
+
+
+def _as_applied(reading: Reading, summaries: list[Summary], extras: Collection[str]) -> Reading:
+    """With what was found out, for the space to remember."""
+    for role in () if reading.cleaning or not summaries else extras:
+        sought = getattr(reading, f"{role}_column") is None
+        if (
+            sought and len({role in each.roles for each in summaries}) == 1
+        ):  # not only in some files
+            reading = reading.updated({f"{role}_column": summaries[0].roles.get(role, "").strip()})
+    if reading.only_dates is None and not all(each.midnights for each in summaries):
+        reading = reading.model_copy(update={"only_dates": False})
+    return reading
 
 
 @dataclass(frozen=True)
@@ -93,29 +133,37 @@ class _ChunkReader:
     interval: Interval
     now: int
     folder: str | None  # what the files' paths start with, if they are several
+    forgotten: ClientTest | None
 
     def __call__(self, chunk: Chunk) -> tuple[Batch, Summary]:
-        roles = chunk.selection.roles
-        if chunk.extent and not self.reading.cleaning:
-            ends = chunk.typed("time", chunk.extent).fill_null(0).to_numpy()
-            if ends[0] > 0 and (sides := self._sides(ends)) in ({"before": 2}, {"after": 2}):
-                unread = Counter(dict.fromkeys(sides, chunk.rows))
-                return NOTHING, Summary(
-                    chunk.selection.source, chunk.size, roles, 0, unread, ends.tolist(), NO_NAMES
-                )
-        events, left_out = self._code(chunk)
-        inside = self.interval.holds(events["time"])
-        outside, events = events["time"][~inside], events.where(inside)
-        early = outside < clock.micros(self.interval.since)
-        groups = events["time"], outside[early], outside[~early & (outside < self.now)]
-        edges = [int(end(times)) for times in groups if len(times) for end in (np.min, np.max)]
-        sample = events.clients.take(events["client"][:: max(len(events) // SAMPLE, 1)])
-        left_out += self._sides(outside)
-        return events, Summary(
-            chunk.selection.source, chunk.size, roles, len(events), left_out, edges, sample
+        events, left_out, outside = self._skip(chunk) or self._read(chunk)
+        time, early = events["time"], outside < clock.micros(self.interval.since)
+        unsettled = self.reading.only_dates is None and not self.reading.cleaning
+        summary = Summary(
+            source=chunk.selection.source,
+            first=chunk.first,
+            size=chunk.size,
+            roles=chunk.selection.roles,
+            events=len(events),
+            left_out=left_out,
+            span=ends_of(time),
+            outside=ends_of(outside[early]) + ends_of(outside[~early & (outside < self.now)]),
+            midnights=unsettled and self._all_midnights(time[:9]) and self._all_midnights(time),
+            sample=events.clients.take(events["client"][:: max(len(events) // SAMPLE, 1)]),
         )
+        return replace(events, source=summary.source, first=summary.first), summary
 
-    def _code(self, chunk: Chunk) -> tuple[Batch, Counter[str]]:
+    def _skip(self, chunk: Chunk) -> tuple[Batch, Counter[str], np.ndarray] | None:
+        """A chunk whose statistics put it outside the interval is counted without being read."""
+        if not chunk.extent or self.reading.cleaning:
+            return None
+        ends = chunk.typed("time", chunk.extent).fill_null(0).to_numpy()
+        if ends[0] > 0 and (sides := self._sides(ends)) in ({"before": 2}, {"after": 2}):
+            return NOTHING, Counter(dict.fromkeys(sides, chunk.rows)), ends
+        return None
+
+    def _read(self, chunk: Chunk) -> tuple[Batch, Counter[str], np.ndarray]:
+        """The events inside the interval, the counts of the others, and the times outside it."""
         rows, source = chunk.read(), chunk.selection.source
         if self.reading.cleaning:
             label = "" if self.folder is None else f"{source.removeprefix(self.folder)}:"
@@ -123,31 +171,22 @@ class _ChunkReader:
             events, left_out = documents.code_documents(rows, self.reading, stamp, label)
         else:
             events, left_out = code_clicks(rows)
-        return replace(events, source=source), left_out + Counter(filtered=chunk.rows - len(rows))
+        inside = self.interval.holds(events["time"])
+        outside, events = events["time"][~inside], events.where(inside)
+        if self.forgotten:
+            gone = take(self.forgotten(events.clients), events["client"])
+            events, left_out["forgotten"] = events.where(~gone), gone.sum()
+        left_out["filtered"] = chunk.rows - len(rows)
+        return events, left_out + self._sides(outside), outside
+
+    def _all_midnights(self, times: np.ndarray) -> bool:
+        return bool(at_midnight(times, self.reading.timezone).all())
 
     def _sides(self, times: np.ndarray) -> Counter[str]:
         """How many of the `times` lie outside the interval, and where."""
         times = times[~self.interval.holds(times)]
         before, future = times < clock.micros(self.interval.since), times >= self.now
         return +Counter(before=before.sum(), after=(~before & ~future).sum(), future=future.sum())
-
-
-def _read(
-    source: Files | Source, reader: _ChunkReader, machine: Machine, extras: Collection[str]
-) -> EventLog:
-    reading = reader.reading
-    sizes, batches, summaries = machine.read(source, wanted_by(reading, extras), reader)
-    for role in () if reading.cleaning or not summaries else extras:
-        # The space remembers whether it found the column, unless only some files have it.
-        if len({role in each.roles for each in summaries}) == 1:
-            reading = reading.updated({f"{role}_column": summaries[0].roles.get(role, "").strip()})
-    log = EventLog(machine, batches, summaries, sizes, reading, in_sessions="session" in extras)
-    if not len(log.edges):
-        tally = Tally(used=0, **log.left_out).describe(bool(reading.cleaning))
-        raise InputError(f"The input has no usable events: {tally}.")
-    if not any(each.events for each in summaries):
-        raise log.empty(reader.interval)
-    return log
 
 
 def _folder(source: Files | Source) -> str | None:

@@ -1,11 +1,13 @@
 """Putting each client's events in sessions, and each session in order."""
 
 import numpy as np
+import pyarrow as pa
 
 from stablevec import clock
 from stablevec.compute import parallel
-from stablevec.compute.jit import kernel
+from stablevec.compute.jit import kernel, read_only
 from stablevec.events.batch import Events
+from stablevec.events.fingerprints import hash_names
 
 
 def order_sessions(events: Events, offsets: np.ndarray, gap: str) -> tuple[np.ndarray, np.ndarray]:
@@ -14,7 +16,11 @@ def order_sessions(events: Events, offsets: np.ndarray, gap: str) -> tuple[np.nd
     Events without a session id are cut wherever the client is idle for `gap`.
     """
     rows, opens = np.arange(len(events), dtype=np.uint32), np.empty(len(events), bool)
-    given = events["session"], events["time"], events["order"], clock.span(gap) // clock.TICK
+    # The id 0 is a placeholder too. It is dropped only here, so that fingerprints stay as they are.
+    session, (zero,) = events["session"], hash_names(pa.array(["0"]))
+    if (session == zero).any():
+        session = read_only(np.where(session == zero, 0, session))
+    given = session, events["time"], events["order"], clock.span(gap) // clock.TICK
     parallel.over_rows(
         lambda start, stop: _order(offsets[start : stop + 1], *given, rows, opens), offsets
     )

@@ -161,7 +161,10 @@ def _group(
             deal_rows(batch["client"], groups[at], values, free, out)
         return out
 
-    roles = [*{role for batch in batches for role in batch.columns} - {"client"} | {*renumbered}]
+    roles = [
+        *{role for batch in batches for role in batch.columns} - {"client", "event_id"}
+        | {*renumbered}
+    ]
     return offsets, dict(zip(roles, parallel.stream(column, roles), strict=True))
 
 

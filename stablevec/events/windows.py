@@ -2,25 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import cached_property, partial
+from functools import partial
+from itertools import chain
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
 
 from stablevec import clock
-from stablevec.clock import Interval
+from stablevec.clock import DAY, Interval
 from stablevec.compute.parts import Parts
 from stablevec.errors import InputError
 from stablevec.events.batch import Batch
 from stablevec.events.fingerprints import CELL, hash_names, survey
-from stablevec.events.machine import Machine, Summary
+from stablevec.events.machine import Machine, Summary, ends_of
+from stablevec.events.repeats import without_repeats
 from stablevec.events.shards import Shards, Sorter
+from stablevec.events.strays import plausible_days
 from stablevec.options import Reading
 from stablevec.results import Tally, Window
-
-LULL = 31 * clock.DAY  # the longest silence that is taken for a holiday, not for missing files
 
 
 @dataclass(frozen=True)
@@ -30,90 +32,84 @@ class WindowEvents:
     window: Window
     inputs: pa.Table  # path, bytes, events and fingerprint of each source
     reading: Reading  # as it was applied, with the optional columns and the date order settled
-    extent: Interval  # how far the input reaches around the window
     sorter: Sorter  # has the events of all the run's windows
-    cells: np.ndarray  # and a `CELL` for each source and period of those
+    cells: np.ndarray  # and a `CELL` for each source and period of those, in time order
 
     @property
     def shards(self) -> Shards:
         return self.sorter.shards.within(self.window.interval)
 
+    @property
+    def required(self) -> Interval:
+        """The time for which the input must be whole."""
+        return self.window.interval
+
 
 @dataclass(frozen=True)
 class EventLog:
-    """All the batches that were read, in the order of their files, and a summary of each."""
+    """All the events that were read, as batches in the order of their files."""
 
     machine: Machine
     batches: Parts[Batch]
-    summaries: list[Summary]
+    summaries: list[Summary]  # of the batches, from before strays and repeats were left out
     sizes: dict[str, int]  # in bytes, by source
     reading: Reading
     in_sessions: bool  # whether its shards are to have sessions
+    left_out: Counter[str]
+    first: datetime
+    end: datetime  # just after the last event
 
-    @cached_property
-    def edges(self) -> np.ndarray:
-        return np.array([time for each in self.summaries for time in each.edges], np.int64)
-
-    @cached_property
-    def left_out(self) -> Counter[str]:
-        return sum((each.left_out for each in self.summaries), Counter[str]())
-
-    @property
-    def first(self) -> datetime:
-        return clock.from_micros(self.edges.min())
-
-    @property
-    def end(self) -> datetime:
-        """Just after the last event that is not in the future."""
-        return clock.from_micros(self.edges.max() + 1)
+    def cleaned(self, open_end: bool) -> Self:
+        """Without stray times and repeats. An `open_end` is one that the events are to set."""
+        batches, times, left_out = (
+            self.batches,
+            Interval(self.first, self.end),
+            self.left_out.copy(),
+        )
+        if not self.reading.cleaning:  # a collection of documents may well have a few old ones
+            days, left_out["stray"] = plausible_days(batches, times, open_end)
+            if left_out["stray"]:
+                batches = batches.map(lambda each: each.where(days.holds(each["time"])))
+                times = reach(chain(*batches.map(lambda each: ends_of(each["time"]))))
+        groups, _ = self.machine.shards(sum(each.events for each in self.summaries))
+        batches, left_out["copied"] = without_repeats(
+            batches, self.summaries, groups, self.reading.overlap
+        )
+        return replace(
+            self, batches=batches, left_out=+left_out, first=times.since, end=times.until
+        )
 
     @property
     def undated(self) -> bool:
         return not any("time" in each.roles for each in self.summaries)
 
     def cut(self, intervals: list[Interval], finer: Iterable[int] = ()) -> list[WindowEvents]:
-        """The events of each interval. A file that repeats an earlier one's is left out.
+        """The events of each interval.
 
-        Periods end where an interval does, and at the `finer` times.
+        Periods end where an interval or a day does, and at the `finer` times.
         """
-        cuts = np.unique([*finer, *(clock.micros(edge) for each in intervals for edge in each)])
+        first, end = (clock.micros(each) // DAY for each in (self.first, self.end))
+        edges = [clock.micros(edge) for interval in intervals for edge in interval]
+        cuts = np.unique([*finer, *edges, *range(first * DAY, (end + 1) * DAY, DAY)])
         numbers = {source: number for number, source in enumerate(self.sizes)}
         cells = np.concatenate([*self.batches.map(partial(_cells, numbers=numbers, cuts=cuts))])
-        events, fingerprints = self._by_source(cells)
-        copied = events > 0
-        copied[np.unique(fingerprints, return_index=True)[1]] = False
-        copies = {source for source in self.sizes if copied[numbers[source]]}
-        batches = self.batches.map(
-            lambda b: b.where(np.zeros(len(b), bool)) if b.source in copies else b
-        )
+        cells = cells[np.argsort(cells["first"])]
         gap = self.reading.session_gap if self.in_sessions else None
-        sorter = Sorter(batches, *self.machine.bounds(self.summaries), gap)
-        left_out = self.left_out + Counter(copied=events[copied].sum())
-        cells = cells[~copied[cells["source"]]]
-        return [self._account(interval, cells, left_out, sorter) for interval in intervals]
+        sorter = Sorter(self.batches, *self.machine.bounds(self.summaries), gap)
+        return [self._account(interval, cells, sorter) for interval in intervals]
 
-    def empty(self, interval: Interval) -> InputError:
-        since, until, first, last = map(clock.show, (*interval, self.first, self.end - clock.TICK))
-        return InputError(
-            f"The window from {since} until {until} is empty: the events run from {first} to "
-            f"{last}. Move it with `as_of`, or `since` and `until`."
-        )
-
-    def _account(
-        self, interval: Interval, cells: np.ndarray, left_out: Counter[str], sorter: Sorter
-    ) -> WindowEvents:
-        held = interval.holds(cells["first"])
-        if not held.any():
-            raise self.empty(interval)
-        first, last = cells["first"][held].min(), cells["last"][held].max()
-        before, after = (
-            cells["events"][side].sum() for side in (cells["last"] < first, cells["first"] > last)
-        )
-        events, fingerprints = self._by_source(cells[held])
+    def _account(self, interval: Interval, cells: np.ndarray, sorter: Sorter) -> WindowEvents:
+        """`cells` are in time order, and each lies wholly inside the interval or wholly outside."""
+        if not len(held := np.flatnonzero(interval.holds(cells["first"]))):
+            raise empty_window(interval, self.summaries)
+        before, inside, after = np.split(cells, [held[0], held[-1] + 1])
+        events, fingerprints = self._by_source(inside)
+        outside = Counter(before=before["events"].sum(), after=after["events"].sum())
         window = Window(
             **interval._asdict(),
-            first_event=clock.from_micros(first),
-            events=Tally(used=events.sum(), **left_out + Counter(before=before, after=after)),
+            first_event=clock.from_micros(inside["first"][0]),
+            last_event=clock.from_micros(inside["last"].max()),
+            events=Tally(used=events.sum(), **self.left_out + outside),
             fingerprint=f"{fingerprints.sum():016x}",
             text=bool(self.reading.cleaning),
             undated=self.undated,
@@ -124,10 +120,7 @@ class EventLog:
             "events": events,
             "fingerprint": [f"{each:016x}" for each in fingerprints.tolist()],
         }
-        near = np.concatenate([self.edges, cells["first"], cells["last"]])
-        near = near[(near >= first - LULL) & (near <= last + LULL)]
-        extent = Interval(clock.from_micros(near.min()), clock.from_micros(near.max()))
-        return WindowEvents(window, pa.table(inputs), self.reading, extent, sorter, cells)
+        return WindowEvents(window, pa.table(inputs), self.reading, sorter, cells)
 
     def _by_source(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each source's count of events, and their fingerprint."""
@@ -138,6 +131,21 @@ class EventLog:
         np.add.at(events, cells["source"], cells["events"])
         np.add.at(fingerprints, cells["source"], cells["fingerprint"])
         return events, fingerprints
+
+
+def reach(times: Iterable[int]) -> Interval:
+    """The shortest interval that holds the `times`."""
+    first, *_, last = sorted(times)
+    return Interval(clock.from_micros(first), clock.from_micros(last + 1))
+
+
+def empty_window(interval: Interval, summaries: list[Summary]) -> InputError:
+    first, end = reach(time for each in summaries for time in (*each.span, *each.outside))
+    since, until, start, last = map(clock.show, (*interval, first, end - clock.TICK))
+    return InputError(
+        f"The window from {since} until {until} is empty: the events run from {start} to {last}. "
+        "Move it with `as_of`, or `since` and `until`."
+    )
 
 
 def _cells(events: Batch, numbers: dict[str, int], cuts: np.ndarray) -> np.ndarray:

@@ -9,9 +9,9 @@ import pyarrow as pa
 from stablevec import clock
 from stablevec.errors import InputError
 from stablevec.events.batch import code_clicks
+from stablevec.events.columns import wanted_by
 from stablevec.events.documents import code_documents
 from stablevec.events.naming import Naming
-from stablevec.events.reader import wanted_by
 from stablevec.events.shards import Shard
 from stablevec.options import Reading
 from stablevec.pooling.method import Method

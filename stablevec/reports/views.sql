@@ -65,6 +65,17 @@ GROUP BY ALL;
 CREATE OR REPLACE VIEW inputs AS
 SELECT space, commit_id, path, bytes, events, fingerprint FROM stored_rows('inputs');
 
+-- The gaps in each run's input that were accepted as partial.
+CREATE OR REPLACE VIEW gaps AS
+SELECT
+    space,
+    kind,
+    change ->> 'pooling' AS pooling,
+    until AS as_of,
+    unnest(from_json(change -> 'gaps', '[{"since": "TIMESTAMPTZ", "until": "TIMESTAMPTZ"}]'), recursive := true),
+    commit_id
+FROM runs();
+
 CREATE OR REPLACE VIEW versions AS
 SELECT
     space,

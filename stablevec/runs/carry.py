@@ -15,6 +15,7 @@ from stablevec.events.machine import Machine
 from stablevec.events.reader import read_events
 from stablevec.events.shards import Shard
 from stablevec.events.windows import EventLog, WindowEvents
+from stablevec.filesystem import Location
 from stablevec.keywords import PoolOptions
 from stablevec.pooling.carried import Carried
 from stablevec.pooling.clients import Clients
@@ -41,6 +42,10 @@ class Leg(WindowEvents):
 
     route: Route
     unseen: Interval  # the part of the window that no snapshot has yet
+
+    @property
+    def required(self) -> Interval:
+        return self.unseen
 
     @property
     def carried(self) -> Interval:
@@ -75,12 +80,6 @@ class Carry(Pool):
 
     def rehearse(self, given: WindowEvents) -> None:
         self.check(self.history, self._leg(self.history, given))
-
-    def check_input(self, history: History, given: WindowEvents) -> None:
-        assert isinstance(given, Leg)
-        if given.unseen.since < given.unseen.until:
-            unseen = given.window.model_copy(update={"since": given.unseen.since})
-            super().check_input(history, replace(given, window=unseen))
 
     def choose(self, history: History, given: WindowEvents, method: Method) -> Parts[Clients]:
         assert isinstance(given, Leg) and isinstance(method, Profile)
@@ -177,6 +176,7 @@ class Carry(Pool):
         totals = {
             "since": span.since,
             "first_event": clock.from_micros(days["first"].min()),
+            "last_event": clock.from_micros(days["last"].max()),
             "events": given.window.events.model_copy(update={"used": int(days["events"].sum())}),
             "fingerprint": f"{days['fingerprint'].sum():016x}",
         }
@@ -193,15 +193,18 @@ def job_for(history: History, every: str | None, options: PoolOptions) -> Pool:
 
 def _stamps(files: Files) -> dict[str, str]:
     """Taken before the files are read, so that a change while they are shows in the next run."""
-    found = parallel.stream(lambda path: path.status(), files, next(iter(files)).readers)
-    return {str(p): f"{s.size} {s.modified!r}" for p, s in zip(files, found, strict=True) if s}
+    paths = [path for path in files if isinstance(path, Location)]  # a table is always read
+    found = parallel.stream(
+        lambda path: path.status(), paths, max((p.readers for p in paths), default=1)
+    )
+    return {str(p): f"{s.size} {s.modified!r}" for p, s in zip(paths, found, strict=True) if s}
 
 
 def _seen(log: EventLog, stamps: dict[str, str]) -> list[SeenFile]:
     """The files that were read and have events."""
     times = defaultdict[str, list[int]](list)
     for each in log.summaries:
-        times[each.source] += each.edges + [FOREVER] * bool(each.left_out["future"])
+        times[each.source] += each.span + each.outside + [FOREVER] * bool(each.left_out["future"])
     return [
         SeenFile(path, stamps[path], min(edges), max(edges))
         for path, edges in times.items()

@@ -1,19 +1,13 @@
 """What a run must satisfy, given the space's history, before anything is computed."""
 
-from collections.abc import Mapping
-from datetime import datetime, timedelta
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Mapping
+from datetime import datetime
 
 from stablevec import clock
 from stablevec.errors import InputError
 from stablevec.options import Pooling, Reading
 from stablevec.results import PageRun, Snapshot, Window
 from stablevec.storage.history import Entry, History, space_names
-
-if TYPE_CHECKING:
-    from stablevec.events.windows import WindowEvents
-
-SLACK = timedelta(days=7)
 
 
 def check_exists(history: History) -> History:
@@ -31,11 +25,11 @@ def same_run(
 ) -> PageRun | None:
     """The earlier run, if any, with these events and `settings`, whichever files held them.
 
-    Input without dates that users have not `timed` matches whenever it was given before.
+    Unless users have `timed` the window's end, the events alone decide it.
     """
 
     def essence(window: Window, reading: Reading) -> tuple[object, ...]:
-        until = window.until if timed or (window.first_event and not window.undated) else None
+        until = window.until if timed else None
         return until, reading.session_gap, bool(reading.order_column)
 
     for entry in _repeatable(history):
@@ -132,21 +126,17 @@ def check_recipe(
             )
 
 
-def check_whole(history: History, events: "WindowEvents", shorter: str) -> None:
-    """Last month's files must not pass for a year. `shorter` is the option that cuts the window."""
-    window, (first, last) = events.window, events.extent
-    if window.undated:
-        return
-    start = max(window.since, history.first_event or first)
-    if first - start > SLACK:
-        fault = f"starts at {clock.show(first)}, but it should reach back to {clock.show(start)}"
-        remedy = f"shorten the window with {shorter}"
-    elif window.until - last > SLACK and not window.text:  # documents come in bursts
-        fault = f"ends at {clock.show(last)}, but the window ends at {clock.show(window.until)}"
-        remedy = "end the window earlier"
-    else:
-        return
-    raise InputError(
-        f"The input covers only part of the window: it {fault}. "
-        f"Give the missing files, {remedy}, or pass `allow_partial=True`."
+def check_used(options: Mapping[str, object], before: Reading, extras: Collection[str]) -> None:
+    """Refuse a reading option that differs from what it was `before`, but would have no effect."""
+    columns = [name for name in Reading.options() if name.endswith("_column")]
+    used = (
+        ["text", "client", "time"]
+        if before.cleaning
+        else ["client", "page", "time", "event_id", *extras]
     )
+    unused = [name for name in columns if name.removesuffix("_column") not in used]
+    unused += ["source"] * bool(before.cleaning) + ["session_gap"] * ("session" not in used)
+    given = before.updated(options)
+    for name in unused:
+        if options.get(name) and getattr(given, name) != getattr(before, name):
+            raise InputError(f"`{name}` has no effect on this run, so leave it out.")

@@ -21,7 +21,7 @@ from stablevec.pooling.method import Method
 from stablevec.pooling.methods import METHODS
 from stablevec.progress import progress
 from stablevec.results import Snapshot
-from stablevec.runs import checks, dates, gate, poolings
+from stablevec.runs import checks, dates, gate, poolings, whole_input
 from stablevec.runs.client_tables import client_rows
 from stablevec.runs.job import Job
 from stablevec.runs.null_rows import served_before
@@ -47,6 +47,8 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
         self.history, self.every, self.options = history, every, options
         self.name = poolings.name_of(history, options)
         self.recipe, self.reading = poolings.settle(history, self.name, options)
+        remembered = poolings.settle(history, self.name, {})[1]
+        checks.check_used(options, remembered, METHODS[self.recipe.method].extras)
         start, self.end = map(self.reading.instant, (options.get("start"), options.get("as_of")))
         if not every and (start or not self.end):
             raise InputError("Give `as_of` for one snapshot, or `every` for a range of them.")
@@ -60,7 +62,15 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
 
     def read(self, source: Source, machine: Machine) -> list[WindowEvents]:
         length, extras = clock.span(self.recipe.window), METHODS[self.recipe.method].extras
-        log = read_events(source, self.reading, self.start - length, self.end, machine, extras)
+        log = read_events(
+            source,
+            self.reading,
+            self.start - length,
+            self.end,
+            machine,
+            extras,
+            forgotten.clients(self.history),
+        )
         ends = dates.steps(self.start, self.every, self.end, log) if self.every else [self.start]
         return log.cut([clock.Interval(end - length, end) for end in ends])
 
@@ -84,11 +94,8 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
                     f"{window.events.used:,} now). Pass `replace=True` to replace it."
                 )
         if not self.options.get("allow_partial"):
-            self.check_input(history, given)
+            whole_input.check(history, given, "`window` and a new `name`")
         return None
-
-    def check_input(self, history: History, given: WindowEvents) -> None:
-        checks.check_whole(history, given, "`window` and a new `name`")
 
     def compute(self, history: History, given: WindowEvents) -> Pooled:
         window, versions = given.window.interval, history.effective(given.window.until)
@@ -137,6 +144,7 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
             newest_coverage=gate.newest_coverage(history, self.name, given, computed.method.pages),
             replaces=old.commit.id if old else None,
             lacks_null_rows=not earlier.whole,
+            **whole_input.record(history, given),
         )
         if not self.options.get("allow_collapse"):
             gate.check_gate(history, run)

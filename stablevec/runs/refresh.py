@@ -8,17 +8,18 @@ from stablevec import clock, limits
 from stablevec.clock import Interval
 from stablevec.errors import GateError, InputError
 from stablevec.events.machine import Machine
-from stablevec.events.reader import read_events
+from stablevec.events.reader import FOR_TRAINING, read_events
 from stablevec.exchange.reading import read_vectors
 from stablevec.keywords import RefreshOptions
 from stablevec.options import ALL_DATES, Placing
 from stablevec.placement.decisions import Decisions
 from stablevec.placement.place import place_new
 from stablevec.results import PageRun
-from stablevec.runs import checks, dates
+from stablevec.runs import checks, dates, whole_input
 from stablevec.runs.evidence import Evidence
 from stablevec.runs.job import Job
 from stablevec.runs.page_tables import decision_table, frozen_space, page_tables
+from stablevec.storage import forgotten
 from stablevec.storage.drafts import Draft
 from stablevec.storage.history import History
 from stablevec.tables import Source
@@ -28,6 +29,7 @@ from stablevec.training import trainers
 class Refresh(Job[Evidence, Decisions, PageRun]):
     def __init__(self, history: History, every: str | None, options: RefreshOptions) -> None:
         self.history, self.every, self.options = history, every, options
+        checks.check_used(options, history.trained.reading, FOR_TRAINING)
         self.reading = history.trained.reading.updated(options)
         self.admission = history.trained.admission.updated(options)
         self.placing = Placing.of(options)
@@ -47,6 +49,8 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
         if source is None:
             if file is None:
                 raise InputError("Give event files, `vectors` or both.")
+            if self.since:
+                raise InputError("`since` has no effect without events.")
             outside = read_vectors(file, self.options.get("encoding") or "utf-8")
             return [Evidence.of_vectors(outside, self.reading, self.until)]
         if file is None:
@@ -57,7 +61,9 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
         done = history.standing()[-1].run.window.until
         earliest = done if self.every else self.until
         since = self.since or (earliest and earliest - length)
-        log = read_events(source, self.reading, since, self.until, machine)
+        log = read_events(
+            source, self.reading, since, self.until, machine, forgotten=forgotten.clients(history)
+        )
         ends = [self.until or log.end]
         if self.every:
             steps = dates.steps(history.trained.effective_at, self.every, self.until, log)
@@ -73,7 +79,7 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
             return same
         checks.check_forward(history, given.window.until)
         if given.events and not self.options.get("allow_partial"):
-            checks.check_whole(history, given.events, "`since` or `window`")
+            whole_input.check(history, given.events, "`since` or `window`")
         return None
 
     def compute(self, history: History, given: Evidence) -> Decisions:
@@ -98,6 +104,7 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
             scores=computed.scores,
             withheld=self._withheld(history, given, computed),
             **self._settings(given),
+            **whole_input.record(history, given.events),
         )
         if self.options.get("dry_run"):
             shown = decision_table(computed.placed + computed.pending, "placements", "pending")

@@ -18,8 +18,8 @@ TASK_MEMORY = 2e9
 def machine_for(source: Source | None, options: ResourceOptions) -> Iterator[Machine]:
     """This machine, or a Spark cluster if the options or the source call for one."""
     given, cores = Resources().updated(options), parallel.threads()
-    if is_spark(source) and given.engine == "local":
-        raise InputError('A Spark DataFrame is not collected. Leave out `engine="local"`.')
+    if (is_spark(source) or given.spark_master) and given.engine == "local":
+        raise InputError('A Spark DataFrame or `spark_master` needs Spark, not `engine="local"`.')
     if is_spark(source) or given.engine == "spark" or given.spark_master:
         with needs_extra("spark", '`engine="spark"`'):
             from stablevec.spark.cluster import Cluster

@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from stablevec.clock import Interval
 from stablevec.errors import InputError
+from stablevec.events.batch import EXTRAS
 from stablevec.events.machine import Machine
 from stablevec.events.reader import read_events
 from stablevec.exchange.pretrained import embed_words
@@ -15,10 +16,11 @@ from stablevec.options import Admission, Reading, Training
 from stablevec.placement.decisions import Decisions
 from stablevec.placement.place import place_first
 from stablevec.results import PageRun
-from stablevec.runs import checks
+from stablevec.runs import checks, whole_input
 from stablevec.runs.evidence import Evidence
 from stablevec.runs.job import Job
 from stablevec.runs.page_tables import page_tables
+from stablevec.storage import forgotten
 from stablevec.storage.drafts import Draft
 from stablevec.storage.history import History
 from stablevec.storage.schemas import to_lists
@@ -30,6 +32,15 @@ class Train(Job[Evidence, Decisions, PageRun]):
     def __init__(self, history: History, options: TrainOptions | ImportOptions) -> None:
         self.history = history
         self.reading = Reading.of(options, text=bool(options.get("text") or options.get("model")))
+        if (
+            history.versions
+            and self.reading.source
+            and self.reading.source == history.trained.reading.source
+        ):
+            self.reading = history.trained.reading.updated(options)  # the preset may have changed
+        checks.check_used(options, Reading(cleaning=self.reading.cleaning), EXTRAS)
+        # Columns that only later runs will read must exist all the same.
+        self.named = [role for role in EXTRAS if options.get(f"{role}_column")]
         self.training = Training.of(options, text=bool(self.reading.cleaning))
         self.admission = Admission.of(options, text=bool(self.reading.cleaning))
         self.since = self.reading.instant(options.get("since"))
@@ -37,7 +48,15 @@ class Train(Job[Evidence, Decisions, PageRun]):
 
     def read(self, source: Source, machine: Machine) -> Evidence:
         trainers.check(self.training.trainer, machine.distributed)
-        log = read_events(source, self.reading, self.since, self.until, machine)
+        log = read_events(
+            source,
+            self.reading,
+            self.since,
+            self.until,
+            machine,
+            forgotten=forgotten.clients(self.history),
+            present=self.named,
+        )
         (events,) = log.cut([Interval(self.since or log.first, self.until or log.end)])
         return Evidence.of_events(events)
 
@@ -70,6 +89,7 @@ class Train(Job[Evidence, Decisions, PageRun]):
             reading=given.reading,
             scores=computed.scores,
             **self._settings(given),
+            **whole_input.record(history, given.events),
         )
         tables = page_tables(run, computed) | {"inputs": given.inputs}
         if (contexts := computed.model.vectors[1]).shape[1]:

@@ -21,6 +21,7 @@ from stablevec.compute.parts import Parts
 from stablevec.errors import InputError, StablevecError
 from stablevec.events.batch import Batch
 from stablevec.events.machine import LEAST_SHARD, SHARD_BYTES, Machine, ReadChunk, Summary
+from stablevec.filesystem import Location
 from stablevec.spark.parts import SparkParts
 from stablevec.tables import Source
 from stablevec.tables.chunks import Chunk, in_chunks
@@ -87,7 +88,8 @@ class Cluster(Machine):
             return sizes, [[replace(each, load=rows.slice)].copy for each, rows in copies]
         step = min(TASK_BYTES, sum(source.values()) // self._context.defaultParallelism + 1)
         shares = {
-            p: -(-size // step) if format_of(p) == "parquet" else 1 for p, size in source.items()
+            p: -(-size // step) if isinstance(p, Location) and format_of(p) == "parquet" else 1
+            for p, size in source.items()
         }
         return {str(path): size for path, size in source.items()}, [
             partial(chunks_of, path, wanted, (number, max(count, 1)))

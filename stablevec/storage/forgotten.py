@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -69,6 +69,11 @@ class Forgotten:
 def read(store: History, kind: str = CLIENTS) -> Forgotten:
     """The store's list of CLIENTS or PAGES. If it has none yet, an empty one with a new key."""
     return of_files(files(store, kind))
+
+
+def clients(store: History) -> Callable[[pa.StringArray], np.ndarray] | None:
+    """The test of whether clients are forgotten, if any is."""
+    return listed.holds if (listed := read(store)) else None
 
 
 def files(store: History, kind: str) -> list[tuple[Location, DataFile]]:

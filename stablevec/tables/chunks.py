@@ -1,15 +1,17 @@
 """Some rows of a source, and their way from raw values to a typed Arrow batch."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from stablevec.errors import InputError
 from stablevec.tables import expressions, keys
 from stablevec.tables.columns import Selection
 from stablevec.tables.files import blamed_on
-from stablevec.tables.times import to_times
+from stablevec.tables.times import AmbiguousDateError, DateOrderError, to_times
 
 ROW = "stablevec row"
 
@@ -34,13 +36,32 @@ class Chunk:
         with blamed_on(selection.source):
             rows = self.load()
             rows = pa.table([*map(_without_views, rows.columns)], rows.column_names)
-            for name, value in selection.constants.items():
-                rows = rows.append_column(name, pa.repeat(pa.scalar(value, "string"), self.rows))
-            numbered = {ROW: ROW} if selection.wanted.prose else {}
-            if numbered:
-                rows = rows.append_column(ROW, [np.arange(self.rows) + self.first + 1])
-            rows, computed = expressions.compute(rows, selection)
-        raw = {role: rows[name] for role, name in (selection.columns | numbered).items()} | computed
+        for name, value in selection.constants.items():
+            rows = rows.append_column(name, pa.repeat(pa.scalar(value, "string"), self.rows))
+        if selection.wanted.prose:
+            rows = rows.append_column(ROW, [np.arange(self.rows) + self.first + 1])
+        try:
+            return self._batch(rows)
+        except (AmbiguousDateError, DateOrderError):
+            raise
+        except InputError as error:
+            # The shortest start of the chunk that fails ends with the faulty row.
+            faulty = bisect_left(range(self.rows), True, key=lambda end: self._fails(rows[:end]))
+            where = f" See row {self.first + faulty:,} of the data." if faulty else ""
+            raise InputError(f"{error}{where}") from None
+
+    def _fails(self, rows: pa.Table) -> bool:
+        try:
+            self._batch(rows)
+        except InputError as error:
+            return not isinstance(error, AmbiguousDateError)
+        return False
+
+    def _batch(self, rows: pa.Table) -> pa.RecordBatch:
+        with blamed_on(self.selection.source):
+            rows, computed = expressions.compute(rows, self.selection)
+        names = self.selection.columns | ({ROW: ROW} if self.selection.wanted.prose else {})
+        raw = {role: rows[name] for role, name in names.items()} | computed
         return pa.record_batch({role: self.typed(role, values) for role, values in raw.items()})
 
     def typed(self, role: str, values: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -50,14 +71,17 @@ class Chunk:
             values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
         if (kind := wanted.kind(role)) == "raw":
             return values
-        with blamed_on(label := self.selection.label(role)):
+        label = self.selection.label(role)
+        if pa.types.is_nested(values.type):
+            raise keys.not_flat(label)
+        with blamed_on(label):
             match kind:
                 case "id":
                     return keys.to_ids(values, label)
                 case "name":
                     return keys.to_names(values, label)
                 case "time":
-                    return to_times(values, wanted.timezone, wanted.date_order, label)
+                    return to_times(values, wanted, label)
                 case "text":
                     return keys.with_nulls(values.cast(pa.string()))
                 case _:

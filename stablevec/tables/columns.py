@@ -28,13 +28,14 @@ class Wanted:
 
     columns: Mapping[str, Column]
     where: str = ""  # an SQL condition that a row must meet
+    others: bool = False  # whether every other column is wanted too, raw, as "other <its name>"
+    sparse: bool = False  # whether an expression's columns may be absent, as JSON leaves out nulls
     encoding: str = "utf-8"
     timezone: str = "UTC"
     date_order: str | None = None
-    others: bool = False  # whether every other column is wanted too, raw, as "other <its name>"
-    sparse: bool = False  # whether an expression's columns may be absent, as JSON leaves out nulls
-    # Recognises a row of a file without a header, whose columns are then the wanted ones.
-    is_row: Callable[[list[str]], bool] | None = None
+    midnights_are_dates: bool = False  # whether a time at midnight stands for its whole day
+    header: tuple[str, ...] = ()  # the names of the columns of a CSV file that has no header
+    is_row: Callable[[list[str]], bool] | None = None  # tells such a file's rows from its comments
 
     @property
     def required(self) -> list[Column]:
@@ -101,7 +102,7 @@ def select(
     for role, column in wanted.columns.items():
         if name := next(filter(None, (_find(each, found, source) for each in column.names)), None):
             selection.columns[role] = name
-        elif column.required and _operands(column.names[0], found, source):
+        elif _operands(column.names[0], found, source):
             selection.expressions[role] = column.names[0]
         elif column.required:
             listed = ", ".join(name[:40] for name in found[:30])

@@ -3,25 +3,42 @@
 import csv
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from stablevec.compute import parallel
 from stablevec.compute.arrays import has_byte
 from stablevec.errors import InputError
 from stablevec.filesystem import Location
 from stablevec.tables.chunks import Chunk, in_chunks
 from stablevec.tables.columns import Selection, Wanted, fold, select
 from stablevec.tables.files import open_text, partitions_of
+from stablevec.tables.quotes import standard_quotes
 
 TITLE_LINES = 50
-BLOCK = 1 << 22  # characters that are read at once, and the most that a row may have
-END = "stablevec end of file"
+BLOCK = 1 << 22  # characters that are read at once
+LONGEST_VALUE = 1 << 24  # characters between two quotes
+SEPARATORS = (",", ";", "\t", "|", "::")
+# A field that no header has: a date, or a count of seconds or finer.
+TIME = re.compile(r"\s*(\d{9,19}(\.\d+)?|\d+[-/.]\d+[-/.]\d+([ T]\d+:\d.*)?)\s*")
+
+
+class _Header(NamedTuple):
+    lines: int  # how many come before the rows
+    separator: str
+    names: list[str]
+
+    @property
+    def delimiter(self) -> str:
+        """The one character that Arrow is given for the separator."""
+        return self.separator if len(self.separator) == 1 else "\x1f"
 
 
 def read_csv(path: Location, wanted: Wanted) -> Iterator[Chunk]:
@@ -29,11 +46,11 @@ def read_csv(path: Location, wanted: Wanted) -> Iterator[Chunk]:
         lines = [line.removeprefix("\ufeff") for line in islice(text, TITLE_LINES)]
         if not any(line.strip() for line in lines):
             raise InputError(f"{path} is empty.")
-        passed, separator, names = _header(lines, wanted)
-        selection = select(wanted, str(path), names, partitions_of(path))
-        rest = _Rest("".join(lines[passed:]), text, last_row=separator * len(names) + END)
-        tables = _parse(rest, separator, names, str(path), passed)
-        yield from in_chunks(selection, map(partial(_needed, selection, separator), tables))
+        header = _header(lines, wanted, str(path))
+        selection = select(wanted, str(path), header.names, partitions_of(path))
+        blocks = _blocks("".join(lines[header.lines :]), text, header, str(path))
+        tables = parallel.stream(partial(_parse, header, str(path)), blocks, ahead=1)
+        yield from in_chunks(selection, map(partial(_needed, selection, header.separator), tables))
 
 
 def read_lines(path: Location, wanted: Wanted) -> Iterator[Chunk]:
@@ -53,77 +70,82 @@ def read_lines(path: Location, wanted: Wanted) -> Iterator[Chunk]:
         yield from in_chunks(select(wanted, str(path), ["text"]), tables)
 
 
-def _header(lines: list[str], wanted: Wanted) -> tuple[int, str, list[str]]:
-    """How many lines come before the rows, the separator, and the columns' names.
-
-    The header is the first line with all the wanted names, else the one with the most.
-    """
+def _header(lines: list[str], wanted: Wanted, source: str) -> _Header:
+    """The first line with all the wanted names, else the one with the most, unless it is data."""
     splits = []
     for number, line in enumerate(lines, 1):
-        for separator in ",;\t|":
-            fields = next(csv.reader([line[:100_000]], delimiter=separator), [])
-            splits.append((wanted.matches(fields), number, separator, fields))
-        if any(matches == len(wanted.required) for matches, *_ in splits[-4:]):
+        splits += [_Header(number, each, _fields(line, each)) for each in SEPARATORS]
+        if any(
+            wanted.matches(names) == len(wanted.required)
+            for *_, names in splits[-len(SEPARATORS) :]
+        ):
             break
-    else:
-        for _, number, separator, fields in splits:
-            if wanted.is_row and wanted.is_row(fields):
-                return number - 1, separator, [column.names[0] for column in wanted.required]
-    return max(splits, key=lambda split: (split[0], len(split[3])))[1:]
+    best = max(splits, key=lambda split: (wanted.matches(split.names), len(split.names)))
+    times = {name for name in best.names if TIME.fullmatch(name)}
+    # Beside named columns there may be one for each date, but none of those is wanted.
+    is_data = bool(times) and (not wanted.matches(best.names) or wanted.matches([*times]) > 0)
+    if wanted.matches(best.names) == len(wanted.required) and not is_data:
+        return best
+    for number, separator, fields in splits:
+        if len(fields) == len(wanted.header) and (not wanted.is_row or wanted.is_row(fields)):
+            return _Header(number - 1, separator, list(wanted.header))
+    if is_data:  # which a message must not show
+        raise InputError(
+            f"{source} has no header. Name its {len(best.names)} columns with `columns`, in their "
+            "order, as in client_id,page,timestamp."
+        )
+    return best
 
 
-@dataclass
-class _Rest:
-    """What follows the header, as the file of UTF-8 that Arrow reads from.
-
-    Arrow lets a file end inside quotes. A `last_row` of our own shows whether it did.
-    """
-
-    start: str  # what was read with the header
-    text: TextIO
-    last_row: str
-    ended = closed = False
-
-    def read(self, _: int) -> bytes:
-        if self.ended:
-            return b""
-        # Arrow would lose the \n of a quoted \r\n that is cut in two, so a block ends with a line.
-        block, start, self.start = self.text.read(BLOCK) + self.text.readline(), self.start, ""
-        self.ended = len(block) < BLOCK
-        return (start + block + f"\n{self.last_row}\n" * self.ended).encode()
+def _fields(line: str, separator: str) -> list[str]:
+    if len(separator) > 1:
+        return line.rstrip("\r\n").split(separator)
+    return next(csv.reader([line[:100_000]], delimiter=separator), [])
 
 
-def _parse(
-    rest: _Rest, separator: str, names: list[str], source: str, passed: int
-) -> Iterator[pa.Table]:
-    last, uneven = rest.last_row, list[pyarrow.csv.InvalidRow]()
+def _blocks(start: str, text: TextIO, header: _Header, source: str) -> Iterator[tuple[int, bytes]]:
+    """`start` and the rest of the text as whole rows in UTF-8, each block with its first line."""
+    line = header.lines + 1
+    while (more := text.read(BLOCK) + text.readline()) or start:
+        block = (start + more).replace(header.separator, header.delimiter)
+        content, start = standard_quotes(block, header.delimiter)
+        yield line, content
+        line += int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
+        if start and (not more or len(start) > LONGEST_VALUE):
+            raise InputError(f"{source} has a quote that is not closed, in line {line:,}.")
+
+
+def _parse(header: _Header, source: str, block: tuple[int, bytes]) -> pa.Table:
+    """Not Arrow's streaming reader, whose thread can hang Python's exit after an error."""
+    uneven: list[pyarrow.csv.InvalidRow] = []
 
     def on_uneven(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.strip(f' \t"{separator}'):
+        if not row.text.strip(f' \t"{header.delimiter}'):
             return "skip"
         uneven.append(row)
-        return "skip" if row.text == last else "error"
+        return "error"
 
+    (line, content), names = block, header.names
     try:
-        for batch in pyarrow.csv.open_csv(
-            rest,
-            pyarrow.csv.ReadOptions(column_names=names, block_size=1 << 30, use_threads=False),
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(content or b"\n"),
+            pyarrow.csv.ReadOptions(
+                column_names=names, block_size=len(content) + 1, use_threads=False
+            ),
             pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=True, invalid_row_handler=on_uneven
+                delimiter=header.delimiter, newlines_in_values=True, invalid_row_handler=on_uneven
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), check_utf8=False
             ),
-        ):
-            yield pa.Table.from_batches([batch])
+        )
     except pa.ArrowInvalid:
-        if uneven and END not in (row := uneven[0]).text:
+        for row in uneven:
             raise InputError(
-                f"{source} has {row.actual_columns} fields in row {passed + row.number:,}, and "
-                f"{len(names)} in its header: {row.text[:60]}"
+                f"{source} has {row.actual_columns} fields in row {line + row.number - 1:,}, and "
+                f"{len(names)} in its header."
             ) from None
-    if [row.text for row in uneven] != [last]:
-        raise _unclosed(source)
+        raise
 
 
 def _needed(selection: Selection, separator: str, rows: pa.Table) -> pa.Table:
@@ -147,10 +169,6 @@ def _check_quotes(selection: Selection, separator: str, rows: pa.Table) -> None:
     number = r"[-+/:.\d TZ]*\d\d[-+/:.\d TZ]*" if prose else rf"{field}\d{field}"
     fields = [number if name in numeric[:1] else field for name in rows.column_names]
     whole_row = "\n" + re.escape(separator).join(fields) + "(\n|$)"
-    for column in (each.chunk(0) for each in rows.columns):
+    for column in (chunk for each in rows.columns for chunk in each.chunks):
         if has_byte(column, b"\n") and pc.any(pc.match_substring_regex(column, whole_row)).as_py():
-            raise _unclosed(selection.source)
-
-
-def _unclosed(source: str) -> InputError:
-    return InputError(f"{source} has a quote that is not closed.")
+            raise InputError(f"{selection.source} has a quote that is not closed, and hides rows.")

@@ -31,13 +31,24 @@ def compute(rows: pa.Table, selection: Selection) -> tuple[pa.Table, dict[str, p
             values = evaluate(sql, operands)
         except duckdb.Error as error:
             option = "where" if role == "where" else selection.wanted.columns[role].option
-            cause = str(error).partition("\n")[0].replace("WHERE clause", "It").rstrip(".!")
+            cause = _cause(error, operands)
             raise InputError(f"`{option}` {sql} fails on {selection.source}: {cause}.") from None
         if role == "where":
             rows = rows.filter(values.cast(pa.bool_()))
         else:
             computed[role] = values
     return rows, computed
+
+
+def _cause(error: duckdb.Error, operands: dict[str, pa.Array]) -> str:
+    """What is wrong with an expression. An error that quotes a value is cut short."""
+    cause = str(error).partition("\n")[0].replace("WHERE clause", "It").rstrip(".!")
+    about_sql = duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException
+    if not isinstance(error, (*about_sql, duckdb.PermissionException)):
+        return f"{cause.partition(':')[0]} on one of the values, for which try() would give null"
+    if any(pa.types.is_list(each.type) for each in operands.values()):
+        return f"{cause}. If a row holds a list of events, flatten it first, to one row an event"
+    return cause
 
 
 def _operand(column: pa.ChunkedArray, kind: Kind, label: str) -> pa.Array | pa.ChunkedArray:

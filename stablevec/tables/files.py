@@ -1,11 +1,9 @@
-"""Finding and opening the files that paths, folders, globs and buckets' addresses name."""
+"""What a file's name says about it, and opening it."""
 
 import csv
 import io
-import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import PurePosixPath
 from urllib.parse import unquote
@@ -13,8 +11,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 
 from stablevec.errors import InputError
-from stablevec.filesystem import Location, Status, locate
-from stablevec.tables import FilePath
+from stablevec.filesystem import Location
 
 FORMATS = {
     **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
@@ -22,7 +19,6 @@ FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
 }
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-UNREADABLE = (".7z", ".avro", ".lz4", ".orc", ".snappy", ".tar", ".xls", ".xlsx", ".xz", ".zip")
 
 
 def _ending(name: str) -> str:
@@ -58,6 +54,8 @@ def blamed_on(source: object) -> Iterator[None]:
         yield
     except (pa.ArrowException, OSError, UnicodeError, csv.Error) as error:
         cause = str(error).strip().partition("\n")[0]
+        if isinstance(error, pa.ArrowInvalid):  # which may quote a value
+            cause = re.sub(r":? ?'.*'| -?[\d.]+(?= )", "", cause)
         if isinstance(error, UnicodeError) or "UTF8" in cause:
             cause = "its text is in another encoding. Name that with `encoding`"
         raise InputError(f"{source} cannot be read: {cause.rstrip('.')}.") from None
@@ -68,44 +66,3 @@ def partitions_of(path: Location) -> dict[str, str | None]:
     folders = (unquote(part).partition("=") for part in path.path.split("/")[:-1] if "=" in part)
     null = "__HIVE_DEFAULT_PARTITION__"
     return {name: None if value == null else value for name, _, value in folders}
-
-
-def find_files(patterns: Iterable[FilePath]) -> dict[Location, int]:
-    """The size of each file, in name order, and once however often it is named."""
-    found = [item for pattern in patterns for item in _expand(pattern).items()]
-    if not found:
-        raise InputError("No files were given.")
-    found.sort(key=lambda item: item[0].path.split("/"))
-    alike = Counter(status.identity for _, status in found)  # resolving every path would be slow
-    distinct = {}
-    for file, status in found:
-        name = os.path.realpath(file.path) if alike[status.identity] > 1 else file.path
-        distinct[name] = file, status.size
-    return dict(distinct.values())
-
-
-def _expand(pattern: FilePath) -> dict[Location, Status]:
-    literal = locate(pattern)
-    if not pattern or not (matches := literal.matches()):
-        raise InputError(f"No file matches {pattern}.")
-    files: dict[Location, Status] = {}
-    for match in matches:
-        files |= {match: status} if (status := match.status()) else match.walk()
-    # Writers keep unfinished work under names that start with . or _.
-    named = {*literal.path.split("/")}
-    stores = tuple(f"{file.parent}/" for file in files if file.name == "views.sql")
-    files = {
-        file: status
-        for file, status in files.items()
-        if not any(part.startswith((".", "_")) for part in {*file.path.split("/")} - named)
-        and not file.path.startswith(stores)
-    }
-    endings = f"Endings read: {', '.join(FORMATS)}, then {', '.join(COMPRESSIONS)} or none."
-    for file in files:
-        # Hive and Redshift number their parts, and give them no ending.
-        numbered = re.fullmatch(r"\.\d+|", plain_ending(file)) and re.search(r"\d", file.name)
-        if numbered or _ending(file.name) in UNREADABLE:
-            raise InputError(f"{file} cannot be read, and may hold events. {endings}")
-    if not (files := {file: status for file, status in files.items() if format_of(file)}):
-        raise InputError(f"{pattern} names no file that can be read. {endings}")
-    return files

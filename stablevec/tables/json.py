@@ -10,18 +10,23 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from itertools import accumulate
 
 import duckdb
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from stablevec import limits
 from stablevec.compute import parallel
 from stablevec.errors import InputError
 from stablevec.filesystem import Location
 from stablevec.tables.chunks import Chunk, in_chunks
-from stablevec.tables.columns import Wanted, select
+from stablevec.tables.columns import Selection, Wanted, select
 from stablevec.tables.files import compression_of, open_bytes, partitions_of
+from stablevec.tables.keys import floats_refused, not_flat
 
 ROWS = 1 << 17  # that are fetched at once
+DEPTH = 100  # of a value that an expression looks into
 KEYS = "select distinct unnest(json_keys(json)) from read_json_objects($file, format = 'auto')"
 READ = "read_json($file, format = 'auto', records = true, columns = $columns)"
 # One value of each shape is enough to tell the type that holds them all.
@@ -46,6 +51,7 @@ def read_json(path: Location, wanted: Wanted) -> Iterator[Chunk]:
                 return
             selection = select(wanted, str(path), keys, partitions_of(path))
             nested = {*selection.computed_from} - {*selection.columns.values()}
+            _check_plain(db, file, selection)
             columns = {
                 key: _type_of(db, file, key) if key in nested else "VARCHAR"
                 for key in selection.needed
@@ -55,13 +61,36 @@ def read_json(path: Location, wanted: Wanted) -> Iterator[Chunk]:
     except (duckdb.Error, OSError) as error:
         if "JSON" not in str(error):
             raise
-        cause = re.sub(r'.*? in file ".*?", |\n.*', "", str(error), flags=re.DOTALL)
-        raise InputError(f"{path} is not one JSON object a line: {cause}") from None
+        # DuckDB's own message quotes the row, which may be personal data.
+        found = re.search(r"in (line|record/value) (\d+)", str(error))
+        near = f", near {found[1].partition('/')[0]} {found[2]}" if found else ""
+        remedy = " Name its encoding with `encoding`." * ("UTF-" in str(error))
+        raise InputError(
+            f"{path} is not one JSON object a line, with each key once{near}.{remedy}"
+        ) from None
+
+
+def _check_plain(database: duckdb.DuckDBPyConnection, file: str, selection: Selection) -> None:
+    """As text, a list would pass for one name, and a number with a fraction for an exact id."""
+    roles = {key: role for role, key in selection.columns.items() if key in selection.needed}
+    if not roles:
+        return
+    first = database.execute(
+        f"from {READ} limit 1000", {"file": file, "columns": dict.fromkeys(roles, "JSON")}
+    )
+    for role, values in zip(roles.values(), first.to_arrow_table().columns, strict=True):
+        kind, label = selection.wanted.kind(role), selection.label(role)
+        if kind != "raw" and pc.any(pc.match_substring_regex(values, r"^[\[{]")).as_py():
+            raise not_flat(label)
+        if kind == "id" and pc.any(pc.match_substring_regex(values, r"^-?\d+\.\d*[1-9]")).as_py():
+            raise floats_refused(label)
 
 
 def _type_of(database: duckdb.DuckDBPyConnection, file: str, key: str) -> str:
     """The SQL type of a key's objects or lists. What is always null in them, or mixed, is text."""
     ((shape,),) = database.execute(SHAPE, {"file": file, "columns": {key: "JSON"}}).fetchall()
+    depths = accumulate((char in "[{") - (char in "]}") for char in shape or "")
+    limits.check(max(depths, default=0), DEPTH, f'Levels of nesting in "{key}"', "Flatten it.")
     shape = re.sub('"(NULL|JSON)"(?!:)', '"VARCHAR"', shape or '"NULL"')
     return database.execute("select typeof(from_json('null', $1))", [shape]).fetchall()[0][0]
 

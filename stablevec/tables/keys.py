@@ -1,6 +1,7 @@
 """Ids, names and numbers as they were meant, whatever type or spelling an export gave them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from uuid import UUID
 
 import numpy as np
@@ -12,6 +13,16 @@ from stablevec.compute.arrays import has_byte
 from stablevec.errors import InputError
 
 NULLS = ("", "\\N", "NULL", "null", "NA", "N/A", "#N/A", "n/a", "NaN", "nan", "NaT", "None")
+_UNKNOWN = ("(not set)", "not set", "anonymous", "undefined", "unknown", "guest", "(none)", "nil")
+# What trackers write where they have no id. Thousands of people may share one.
+PLACEHOLDERS = (
+    *NULLS,
+    *(spell(word) for word in _UNKNOWN for spell in (str.lower, str.upper, str.title)),
+    *("none", "NONE", "Null", "<NA>", "[object Object]", " ", "-", "-1", "-1.0"),
+    *(str(UUID(int=0)), UUID(int=0).hex),
+)
+# A whole number that a float has cut short: 1.23E+18, or 16 digits and more before ".0".
+ROUNDED = r"^-?(\d(\.\d+[eE]\+?|[eE]\+)\d+|(9\d{15}|\d{17,})\.0)$"
 
 
 def to_names(column: pa.Array, label: str) -> pa.DictionaryArray:
@@ -21,15 +32,17 @@ def to_names(column: pa.Array, label: str) -> pa.DictionaryArray:
 
 
 def to_ids(column: pa.Array, label: str) -> pa.DictionaryArray:
-    """As `to_names`, but NULL and the like are null, and 7.0 is 7. An id may be listed twice."""
+    """As `to_names`, but a placeholder is null, 7.0 is 7, and bytes that are no text are hex.
+
+    An id may be listed twice.
+    """
     encoded = _encoded(column)
-    ids = with_nulls(_as_text(encoded.dictionary, label))
-    if has_byte(ids, b"+"):
-        for rounded in ids.filter(pc.match_substring_regex(ids, r"^\d(\.\d+)?[eE]\+\d+$"))[:1]:
-            raise InputError(
-                f"{label} holds floats such as {rounded}, which have lost digits. Save ids as text."
-            )
-    return _decoded_by(encoded, _without_zero_fraction(ids))
+    ids = with_nulls(_as_text(_readable(encoded.dictionary), label), PLACEHOLDERS)
+    if has_byte(ids, b".") or has_byte(ids, b"+"):
+        if pc.any(pc.match_substring_regex(ids, ROUNDED)).as_py():
+            raise floats_refused(label)
+        ids = _without_zero_fraction(ids)
+    return _decoded_by(encoded, ids)
 
 
 def to_numbers(column: pa.Array, kind: str) -> pa.Array:
@@ -60,6 +73,34 @@ def check_length(names: pa.StringArray, label: str) -> None:
     limits.check(longest, limits.KEY_BYTES, f"{label} bytes of a key", remedy)
 
 
+def floats_refused(label: str) -> InputError:
+    return InputError(f"{label} holds floats, which may have lost digits. Save ids as text.")
+
+
+def not_flat(label: str) -> InputError:
+    return InputError(
+        f"{label} holds a list or an object. A row must be one event: flatten a list of events "
+        "first, or pick one value with an SQL expression such as hits[1].page."
+    )
+
+
+def _readable(ids: pa.Array) -> pa.Array:
+    """Some tools save text as bytes, so only the bytes that are no text are spelled in hex."""
+
+    def spelled(raw: bytes) -> str:
+        try:
+            return raw.decode()
+        except UnicodeDecodeError:
+            return raw.hex()
+
+    raw = pa.types.is_binary(ids.type) or pa.types.is_large_binary(ids.type)
+    if not (raw or pa.types.is_fixed_size_binary(ids.type)) or ids.type == pa.binary(16):
+        return ids
+    with suppress(pa.ArrowInvalid):
+        return ids.cast(pa.string())
+    return pa.array(map(spelled, ids.to_pylist()), pa.string())
+
+
 def _encoded(column: pa.Array) -> pa.DictionaryArray:
     if pa.types.is_null(column.type):
         column = column.cast(pa.string())
@@ -77,7 +118,7 @@ def _as_text(keys: pa.Array, label: str) -> pa.StringArray:
         missing, exact = np.isnan(values), 2 ** (np.finfo(values.dtype).nmant + 1)
         values = np.where(missing, 0, values)
         if (np.abs(values) >= exact).any() or (values % 1).any():
-            raise InputError(f"{label} holds floats, which lose digits. Store ids as text.")
+            raise floats_refused(label)
         keys = pa.array(values.astype(np.int64), mask=missing)
     keys = keys.cast(pa.string())
     keys.validate(full=True)

@@ -12,11 +12,14 @@ from stablevec.tables.chunks import Chunk, in_chunks
 from stablevec.tables.columns import Selection, Wanted, select
 from stablevec.tables.files import partitions_of
 
+# In nanoseconds, the years 1 and 9999 would wrap around to real dates.
+_open = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us")
+
 
 def read_parquet(path: Location, wanted: Wanted, share: tuple[int, int]) -> Iterator[Chunk]:
     """`share` is (k, n), for the k-th of n even parts of the file."""
     with path.open() as source:
-        file = pq.ParquetFile(source, buffer_size=1 << 22, pre_buffer=False)
+        file = _open(source, buffer_size=1 << 22, pre_buffer=False)
         metadata, step = file.metadata, wanted.rows_at_once
         selection = select(wanted, str(path), file.schema_arrow.names, partitions_of(path))
         for groups, first, rows in _runs_of_groups(metadata, step // 8):
@@ -24,7 +27,9 @@ def read_parquet(path: Location, wanted: Wanted, share: tuple[int, int]) -> Iter
                 continue
             if rows > 2 * step:  # one huge row group
                 batches = file.iter_batches(step, groups, selection.needed, use_threads=False)
-                yield from in_chunks(selection, map(pa.table, batches), first)
+                yield from in_chunks(
+                    selection, (_zoned(pa.table(each), metadata) for each in batches), first
+                )
                 continue
             load = partial(_load, path, metadata, groups, selection)
             size = source.size() * rows // metadata.num_rows
@@ -37,10 +42,19 @@ def _load(
     # Parquet's own dictionaries spare decoding and hashing each name again.
     columns, kind = selection.columns.items(), selection.wanted.kind
     keys = {name for role, name in columns if kind(role) in ("id", "name")}
-    keys = (keys - {*selection.computed_from}) & {*metadata.schema.names}
+    keys = (keys - {*selection.computed_from}) & {each.path for each in metadata.schema}
     with path.open() as source:
-        file = pq.ParquetFile(source, metadata=metadata, read_dictionary=list(keys))
-        return file.read_row_groups(groups, selection.needed, use_threads=False)
+        file = _open(source, metadata=metadata, read_dictionary=list(keys))
+        return _zoned(file.read_row_groups(groups, selection.needed, use_threads=False), metadata)
+
+
+def _zoned(rows: pa.Table, metadata: pq.FileMetaData) -> pa.Table:
+    """Spark's INT96 times are instants in UTC, but Arrow reads them without a zone."""
+    instants = {each.path for each in metadata.schema if each.physical_type == "INT96"}
+    for name in instants.intersection(rows.column_names):
+        zoned = rows[name].cast(pa.timestamp("us", "UTC"))
+        rows = rows.set_column(rows.column_names.index(name), name, zoned)
+    return rows
 
 
 def _runs_of_groups(metadata: pq.FileMetaData, least: int) -> Iterator[tuple[list[int], int, int]]:

@@ -12,15 +12,13 @@ from stablevec.filesystem import Location
 from stablevec.tables import Source, delimited
 from stablevec.tables.chunks import Chunk, in_chunks
 from stablevec.tables.columns import Wanted, select
-from stablevec.tables.files import blamed_on, find_files, format_of, plain_ending
+from stablevec.tables.files import blamed_on, format_of, plain_ending
+from stablevec.tables.finding import Files, find_files
 from stablevec.tables.json import read_json
+from stablevec.tables.lakes import LakeTable
 from stablevec.tables.parquet import read_parquet
 
 IN_MEMORY = "The table"
-
-
-class Files(dict[Location, int]):
-    """The files that a source names, in order, with the size of each."""
 
 
 def read_batches(source: Source, wanted: Wanted) -> Iterator[pa.RecordBatch]:
@@ -31,7 +29,7 @@ def read_batches(source: Source, wanted: Wanted) -> Iterator[pa.RecordBatch]:
 def resolve(source: Files | Source) -> Files | Source:
     """The files that a source names, or else the table that it is. Either can be read twice."""
     if isinstance(source, str | os.PathLike):
-        return Files(find_files([source]))
+        return find_files([source])
     if isinstance(source, pa.RecordBatchReader):
         return source.read_all()
     if not isinstance(source, list | tuple | set | Iterator):
@@ -39,7 +37,7 @@ def resolve(source: Files | Source) -> Files | Source:
     paths = list(source)
     if not all(isinstance(path, str | os.PathLike) for path in paths):
         raise InputError("A list of events must hold paths. Concatenate tables first.")
-    return Files(find_files(paths))
+    return find_files(paths)
 
 
 def open_source(source: Files | Source, wanted: Wanted) -> tuple[dict[str, int], Iterable[Chunk]]:
@@ -52,10 +50,14 @@ def open_source(source: Files | Source, wanted: Wanted) -> tuple[dict[str, int],
     return {IN_MEMORY: sum(chunk.size for chunk in chunks)}, chunks
 
 
-def chunks_of(path: Location, wanted: Wanted, share: tuple[int, int] = (0, 1)) -> Iterator[Chunk]:
+def chunks_of(
+    path: Location | LakeTable, wanted: Wanted, share: tuple[int, int] = (0, 1)
+) -> Iterator[Chunk]:
     """One file's chunks. Of Parquet, only those of the k-th of n parts if `share` is (k, n)."""
     with blamed_on(path):
-        if format_of(path) == "parquet":
+        if isinstance(path, LakeTable):
+            yield from path.chunks(wanted)
+        elif format_of(path) == "parquet":
             yield from read_parquet(path, wanted, share)
         elif format_of(path) == "json":
             yield from read_json(path, wanted)

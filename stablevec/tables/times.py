@@ -9,13 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from dateutil import parser
 
+from stablevec.clock import DAY
+from stablevec.compute.arrays import filled
 from stablevec.errors import InputError
+from stablevec.tables.columns import Wanted
 from stablevec.tables.expressions import evaluate
-from stablevec.tables.keys import with_nulls
+from stablevec.tables.keys import PLACEHOLDERS, with_nulls
 
 DATE_ORDERS = {"dmy": "%d %m {}", "mdy": "%m %d {}", "ymd": "{} %m %d"}  # {} is the year
 
 _COMPACT = {8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
+_ZEROS = r"^[-0/.: TZ+]*$"  # such as MySQL's 0000-00-00 00:00:00
 # Only cuts a time into its parts. strptime and dateutil read the date, and DuckDB the rest.
 _PARTS = (
     r"(?i)^(?P<date>.+?)(?:(?:T|,? +(?:at )?)(?P<clock>\d\d?:\d\d[\d:.,]*)[ \x{202f}]*"
@@ -37,56 +41,87 @@ class DateOrderError(InputError):
     """A date can be read, but not in the order given."""
 
 
-def to_times(column: pa.Array, zone: str, order: str | None, label: str) -> pa.Int64Array:
-    """Microseconds, or null for a blank. A time that names no zone is taken in `zone`."""
+def to_times(column: pa.Array, wanted: Wanted, label: str) -> pa.Int64Array:
+    """Microseconds, or null for a blank or a placeholder.
+
+    A date without a clock is its day's last microsecond, so it counts only once that day is over.
+    """
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    kind = column.type
-    if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        return _from_timestamps(column, zone)
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        return _from_numbers(column, zone, label)
-    text = column.cast(pa.string())
-    if (plain := _plain(text)) is None:
-        plain = _plain(text := with_nulls(pc.utf8_trim_whitespace(text)))
-    if plain is None:
-        return _from_spelled(text, zone, order, label)
-    return to_times(plain, zone, order, label)
+    kind, zone = column.type, wanted.timezone
+    if pa.types.is_temporal(kind):
+        times = _from_timestamps(column, zone)
+    elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        times = _from_numbers(column, zone, label)
+    else:
+        text = column.cast(pa.string())
+        if (plain := _plain(text)) is None:
+            text = with_nulls(pc.utf8_trim_whitespace(text), PLACEHOLDERS)
+            plain = _plain(text := pc.if_else(pc.match_substring_regex(text, _ZEROS), None, text))
+        if plain is not None:
+            return to_times(plain, wanted, label)
+        times = _from_spelled(text, zone, wanted.date_order, label)
+    return _day_ends(times, zone) if wanted.midnights_are_dates else times
+
+
+def at_midnight(times: np.ndarray, zone: str) -> np.ndarray:
+    """Whether each of some times is the start of a day, in UTC or in `zone`."""
+    local = pc.local_timestamp(pa.array(times, pa.timestamp("us", zone))).cast(pa.int64())
+    return (times % DAY == 0) | (local.to_numpy() % DAY == 0)
+
+
+def _day_ends(times: pa.Array, zone: str) -> pa.Array:
+    """Each midnight as the last microsecond of the local day that it falls in."""
+    days = pc.local_timestamp(times.cast(pa.timestamp("us", zone))).cast(pa.date32())
+    return pc.if_else(at_midnight(filled(times, 1), zone), _from_timestamps(days, zone), times)
 
 
 def _plain(text: pa.Array) -> pa.Array | None:
-    """As ISO 8601 times or as numbers, if all are written in one such way."""
-    for kind in (pa.timestamp("us", "UTC"), pa.timestamp("us"), pa.int64(), pa.float64()):
+    """As ISO 8601 dates or times, or as numbers, if all are written in one such way."""
+    for kind in (pa.timestamp("us", "UTC"), pa.date32(), pa.timestamp("us"), "int64", "float64"):
         with suppress(pa.ArrowInvalid):
             text.slice(0, 64).cast(kind)  # a failing cast is slow, so try a few first
-            return text.cast(kind)
+            plain = text.cast(kind)
+            bare = kind == pa.timestamp("us") and pc.min(pc.binary_length(text)).as_py() == 10
+            return None if bare else plain  # dates among times would become midnights
     return None
 
 
 def _from_timestamps(column: pa.Array, zone: str) -> pa.Array:
-    own = getattr(column.type, "tz", None)
+    own, dates = getattr(column.type, "tz", None), pa.types.is_date(column.type)
     times = column.cast(options=pc.CastOptions(pa.timestamp("us", own), allow_time_truncate=True))
+    if dates:
+        times = pc.add(times, pa.scalar(DAY - 1, pa.duration("us")))
     if own is None and zone != "UTC":
-        times = pc.assume_timezone(times, zone, ambiguous="earliest", nonexistent="latest")
+        ambiguous = "latest" if dates else "earliest"
+        times = pc.assume_timezone(times, zone, ambiguous=ambiguous, nonexistent="latest")
     return times.cast(pa.int64())
 
 
 def _from_numbers(column: pa.Array, zone: str, label: str) -> pa.Array:
-    """From 1980 on, a number's size tells 20240401 from seconds, and those from finer units."""
+    """From 1980 on, a number's size tells 20240401 from seconds, and those from finer units.
+
+    A few numbers that are no time are placeholders. Many are a unit that cannot be read.
+    """
     numbers = column.fill_null(0).to_numpy()
     numbers = numbers.astype(np.int64 if numbers.dtype.kind in "iu" else np.float64)
+    given = numbers > 0
     for digits, form in _COMPACT.items():
-        year = numbers[numbers != 0] // 10 ** (digits - 4)
-        if numbers.dtype == np.int64 and len(year) and ((year >= 1970) & (year < 2200)).all():
-            text = pc.if_else(numbers == 0, None, column.cast(pa.string()))
-            return _from_timestamps(pc.strptime(text, form, "us"), zone)
-    missing = np.isnan(numbers) | (numbers == 0)
-    unit = np.searchsorted([3e8, 1e10, 3e11, 1e13, 3e14, 1e16, 3e17, 1e19], numbers, "right")
-    if (odd := (unit % 2 == 0) & ~missing).any():
-        raise _not_a_time(label, numbers[odd][0])
-    numbers = np.where(missing, 0, numbers)
+        compact = (numbers >= 1970 * 10 ** (digits - 4)) & (numbers < 2200 * 10 ** (digits - 4))
+        if numbers.dtype == np.int64 and compact.any() and _few(numbers[given & ~compact], compact):
+            times = pc.strptime(pa.array(numbers, mask=~compact).cast(pa.string()), form, "us")
+            return _from_timestamps(times.cast(pa.date32()) if digits == 8 else times, zone)
+    unit = np.searchsorted([3e8, 1e10, 3e11, 1e13, 3e14, 1e16, 3e17, 9e18], numbers, "right")
+    known = unit % 2 == 1
+    if not _few(numbers[given & ~known], known):
+        raise _not_a_time(label, numbers[given & ~known][0])
+    numbers = np.where(known, numbers, 0)
     micros = np.where(unit == 7, numbers // 1000, numbers * 1000 ** np.maximum(2 - unit // 2, 0))
-    return pa.array(micros.round().astype(np.int64), mask=missing)
+    return pa.array(micros.round().astype(np.int64), mask=~known)
+
+
+def _few(odd: np.ndarray, usual: np.ndarray) -> bool:
+    return 10 * len(np.unique(odd)) <= int(np.count_nonzero(usual))
 
 
 def _from_spelled(text: pa.Array, zone: str, order: str | None, label: str) -> pa.Array:
@@ -100,7 +135,8 @@ def _from_spelled(text: pa.Array, zone: str, order: str | None, label: str) -> p
     for spelled in text.filter(pc.and_(micros.is_null(), text.is_valid()))[:1]:
         raise _not_a_time(label, spelled)
     local = pc.and_(pc.equal(parts["utc"], ""), pc.equal(parts["shift"], ""))
-    return pc.if_else(local, _from_timestamps(micros.cast(pa.timestamp("us")), zone), micros)
+    times = pc.if_else(local, _from_timestamps(micros.cast(pa.timestamp("us")), zone), micros)
+    return pc.if_else(pc.equal(parts["clock"], ""), _from_timestamps(parts["day"], zone), times)
 
 
 def _day(spelled: str, order: str | None, label: str) -> date:
@@ -139,7 +175,9 @@ def _with_month_name(spelled: str, year_first: bool) -> date | None:
 
 
 def _not_a_time(label: str, value: object) -> InputError:
+    """The value may be personal data from another column, so only its shape is shown."""
+    shape = re.sub(r"[^\W\d]", "a", re.sub(r"\d", "9", str(value)[:40]))
     return InputError(
-        f'{label} holds "{str(value)[:60]}", which is not a time that can be read. Write times as '
-        "2024-04-01T09:30:00, with or without an offset, or in seconds or finer since 1970."
+        f'{label} holds a value of the shape "{shape}", which is not a time that can be read. '
+        "Write times as 2024-04-01T09:30:00, or in seconds or finer since 1970."
     )

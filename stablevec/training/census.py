@@ -27,6 +27,8 @@ from stablevec.training.screen import OPEN, Screen
 
 # A session is a bot's if it has more events than this, and so many times the median session's.
 BOT_EVENTS, BOT_RATIO = 2000, 100
+# So is a client with more, and so many times as many as the one at this quantile of all clients.
+CRAWLER_RATIO, CRAWLER_QUANTILE = 50, 0.9
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,13 @@ class Census:
 
 
 class _Visits(NamedTuple):
-    """By page, but for `lengths`: how many sessions have each."""
+    """By page, but for how many sessions have each length, and how many clients each total."""
 
     events: np.ndarray
     clients: np.ndarray
     first_seen: np.ndarray
     lengths: Counter[int]
+    totals: Counter[int]
 
 
 def take_census(
@@ -71,8 +74,14 @@ def take_census(
     with progress("Counting pairs", 3) as advance:
         sessions = screen.events(shards).parts.kept(if_free=True)
         visits, bots = _visits(sessions), 0
-        if not text and max(visits.lengths, default=0) > (most := _longest(visits.lengths)):
-            sessions = sessions.map(partial(_without_sessions_over, most)).kept(if_free=True)
+        longest, busiest = (
+            _most(visits.lengths, 0.5, BOT_RATIO),
+            _most(visits.totals, CRAWLER_QUANTILE, CRAWLER_RATIO),
+        )
+        if not text and (
+            max(visits.lengths, default=0) > longest or max(visits.totals, default=0) > busiest
+        ):
+            sessions = sessions.map(partial(_without_bots, longest, busiest)).kept(if_free=True)
             bots, visits = visits.events.sum(), _visits(sessions)
             bots -= visits.events.sum()
         advance(1)
@@ -141,9 +150,10 @@ def _lengths(shard: Shard) -> np.ndarray:
     return np.diff(np.flatnonzero(shard["opens"]), append=len(shard))
 
 
-def _without_sessions_over(most: int, shard: Shard) -> Shard:
+def _without_bots(longest: int, busiest: int, shard: Shard) -> Shard:
     lengths = _lengths(shard)
-    return shard.where(np.repeat(lengths <= most, lengths))
+    shard = shard.where(np.repeat(lengths <= longest, lengths))
+    return shard.of_clients(np.diff(shard.offsets) <= busiest)
 
 
 def _sequences(vocabulary: np.ndarray, shard: Shard) -> list[np.ndarray]:
@@ -157,22 +167,29 @@ def _sequences(vocabulary: np.ndarray, shard: Shard) -> list[np.ndarray]:
 
 def _visits(sessions: Parts[Shard]) -> _Visits:
     def count(shard: Shard) -> _Visits:
-        lengths, times = np.unique(_lengths(shard), return_counts=True)
-        found = Counter(dict(zip(lengths.tolist(), times.tolist(), strict=True)))
-        return _Visits(*count_visits(shard), found)
+        return _Visits(
+            *count_visits(shard), *map(_histogram, (_lengths(shard), np.diff(shard.offsets)))
+        )
 
     def add(one: _Visits, other: _Visits) -> _Visits:
         first_seen = np.minimum(one.first_seen, other.first_seen)
-        return _Visits(one[0] + other[0], one[1] + other[1], first_seen, one[3] + other[3])
+        return _Visits(
+            one[0] + other[0], one[1] + other[1], first_seen, one[3] + other[3], one[4] + other[4]
+        )
 
     return reduce(add, sessions.map(count))
 
 
-def _longest(lengths: Counter[int]) -> int:
-    """That a person's session may be. Single events would pull the median down to 1."""
-    sizes = sorted(size for size in lengths if size > 1) or [1]
-    passed = np.cumsum([lengths[size] for size in sizes])
-    return max(BOT_EVENTS, BOT_RATIO * sizes[np.searchsorted(passed, passed[-1] / 2)])
+def _histogram(sizes: np.ndarray) -> Counter[int]:
+    distinct, times = np.unique(sizes, return_counts=True)
+    return Counter(dict(zip(distinct.tolist(), times.tolist(), strict=True)))
+
+
+def _most(histogram: Counter[int], quantile: float, ratio: int) -> int:
+    """How many events a person may have. Single events would pull the quantile down to 1."""
+    sizes = sorted(size for size in histogram if size > 1) or [1]
+    passed = np.cumsum([histogram[size] for size in sizes])
+    return max(BOT_EVENTS, ratio * sizes[np.searchsorted(passed, passed[-1] * quantile)])
 
 
 def _count(

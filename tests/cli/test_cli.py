@@ -72,6 +72,12 @@ def test_the_whole_job(cli, events):
         ("pool app events.parquet --as-of 2024-03-01 --centres 3", "no option of --method profile"),
         ("pool app events.parquet --as-of 2024-03-01 --method vlad --centres 99", "too many"),
         ("refresh app", "Give event files"),
+        ("refresh app events.parquet --dropout 0.5", "--dropout has no effect"),
+        ("refresh app events.parquet --text-column page", "--text-column has no effect"),
+        ("refresh app --vectors v.txt --since 2024-01-01", "--since has no effect"),
+        ("train new events.parquet --dwell-column nosuch", 'no column "nosuch"'),
+        ("train new events.parquet --text --page-column path", "--page-column has no effect"),
+        ("pool app events.parquet --as-of now --method mean --session-gap 1h", "has no effect"),
         ("import new events.parquet", 'no column "embedding", "vector"'),
         ("report app --out events.parquet", "must end in .html"),
         ("pool app events.parquet --every 1y", "such as 1mo"),
@@ -91,6 +97,33 @@ def test_bad_input_gets_one_message_and_changes_nothing(
     assert (result.code, result.out, result.err.count("\n")) == (2, "", 1)
     assert message in result.err
     assert contents(tmp_path) == files
+
+
+@pytest.mark.parametrize(
+    ("command", "kind", "message"),
+    [
+        ("train new missing.csv", "input", "No file matches missing.csv."),
+        ("train new --dim x", "usage", "--dim"),
+        ("similar app cards:home", "store", "is missing"),
+        ("log app", "internal", "KeyError in test_cli.py"),
+    ],
+)
+def test_an_error_is_json_if_the_result_would_be(
+    cli, space, store, monkeypatch, command, kind, message
+):
+    next(store.path.glob("data/*-pages.parquet")).unlink()
+    monkeypatch.setattr(type(space), "log", lambda _: {}["bob@example.com"])
+    result = cli(*command.split(), "--format", "json")
+    error = json.loads(result.err)
+    assert (result.code, result.out, error["kind"]) == (2, "", kind)
+    assert message in error["message"] and "bob" not in result.err
+
+
+def test_names_are_printed_whole_in_any_locale(space, tmp_path):
+    command = [sys.executable, "-m", "stablevec", "sql", "select chr(233) a", "--format", "csv"]
+    plain = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = subprocess.run(command, cwd=tmp_path, env=plain, capture_output=True, check=True)
+    assert done.stdout.decode().split() == ["a", "é"]
 
 
 def test_a_failed_audit_exits_1(cli, space, store):

@@ -169,6 +169,19 @@ def test_labels_take_their_kind_from_their_values(tmp_path, banking):
         banking[0].evaluate_downstream(banking[1], file, as_of=day(270))
 
 
+@pytest.mark.parametrize("marks", [",.", ".,", " ,", "'."])
+@pytest.mark.parametrize("form", [",", ",.2f"])
+def test_labels_may_have_thousands_separators_and_a_slip(marks, form):
+    numbers, ids = [150 * n for n in range(60)], pa.array(map(str, range(61)))
+    spelled = [format(n, form).translate(str.maketrans(",.", marks)) for n in numbers]
+    labels = pa.table(
+        {"client_id": ids, "income": [*spelled, "ask"], "member": ["yes", "no"] * 30 + ["yes."]}
+    )
+    income, member = read_targets(labels, Reading(), [], ids)
+    assert (income.kind, income.values.tolist()) == ("regression", numbers)
+    assert (member.kind, len(member.values)) == ("binary", 60)
+
+
 class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()

@@ -1,6 +1,6 @@
 import gzip
 import json
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from uuid import UUID
 
@@ -113,8 +113,8 @@ def test_timezone_applies_only_to_times_without_one():
     times = ["2024-07-01 12:00:00", "2024-07-01 12:00:00Z", "2024-01-01 12:00:00"]
     found = read(table([("c", "p", time) for time in times]), timezone="Europe/Madrid")
     assert [time.hour for _, _, time in found] == [10, 12, 11]
-    for naive in (datetime(2024, 7, 1), date(2024, 7, 1)):
-        assert read(table([("c", "p", naive)]), timezone="Europe/Madrid")[0][2].hour == 22
+    ((_, _, time),) = read(table([("c", "p", datetime(2024, 7, 1))]), timezone="Europe/Madrid")
+    assert time == datetime(2024, 6, 30, 22, tzinfo=UTC)
 
 
 def test_an_ambiguous_date_needs_its_order():
@@ -157,7 +157,10 @@ def test_typed_ids_are_read_as_their_usual_text():
 
 
 def test_null_markers_are_missing_ids_but_real_pages(tmp_path):
-    lines = ["client_id,page,timestamp", *(f"{c},NULL,2024-01-01" for c in ("\\N", "NA", "1"))]
+    lines = [
+        "client_id,page,timestamp",
+        *(f"{c},NULL,2024-01-01T00:00" for c in ("\\N", "NA", "1")),
+    ]
     (tmp_path / "a.csv").write_text("\n".join(lines))
     assert read(tmp_path / "a.csv") == [("1", "NULL", day(0))]
 
@@ -213,7 +216,7 @@ def test_the_fingerprint_follows_the_events_alone(events):
         (
             "a.csv",
             b"client_id,page,timestamp\n1,a,2024-01-01\n1,b\n",
-            "2 fields in row 3, and 3 in its header: 1,b",
+            "2 fields in row 3, and 3 in its header.$",
         ),
         ("a.csv", b'client_id,timestamp,page\n1,2024-01-01,"a\n1,2024-01-02,b\n', "quote"),
         ("a.csv", csv_text().encode("cp1252"), "`encoding`"),
@@ -222,7 +225,11 @@ def test_the_fingerprint_follows_the_events_alone(events):
         ("a.csv", b"client_id,page,page,timestamp\n1,a,b,2024-01-01", '2 columns named "page"'),
         ("a.jsonl", b'{"client_id": 1, "page": "a", "timestamp": "2024-01-01"}\n{"cli', "JSON"),
         ("a.csv", b"client_id,page,timestamp\n1.23e+18,a,2024-01-01", "lost digits"),
-        ("a.csv", b"client_id,page,timestamp\n1,a,01/03/2024\n1,a,31/02/2024", '"31/02/2024"'),
+        (
+            "a.csv",
+            b"client_id,page,timestamp\n1,a,01/03/2024\n1,a,31/02/2024",
+            '"99/99/9999".*row 2 of',
+        ),
         ("a.parquet", b"PAR1 cut short", "a.parquet cannot be read"),
         ("a.xlsx", b"PK", "may hold events"),
     ],
@@ -244,7 +251,7 @@ def test_a_dwell_may_have_a_decimal_comma_unless_it_could_part_thousands(tmp_pat
     (file := tmp_path / "a.csv").write_text(rows)
     assert batch_of(file)["dwell"].tolist() == [12.5, 3]
     file.write_text(rows + "1;c;2024-01-01;1,234")
-    with pytest.raises(InputError, match=r"dwell_seconds.*1,234"):
+    with pytest.raises(InputError, match=r"dwell_seconds.*row 3 of"):
         log_of(file)
 
 

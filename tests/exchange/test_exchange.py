@@ -48,6 +48,36 @@ def test_text_keys_may_have_spaces_which_only_parquet_exports(store, tmp_path, n
     assert vectors(pq.read_table(tmp_path / "out.parquet")) == BITS
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "keys"),
+    [
+        ("text.bin", b"2 2\na 0.5 1\nb 2 -1\n", ["a", "b"]),
+        ("a.txt", b"2 2\npage 1 0.5 1\npage 2 2 -1.0\n", ["page 1", "page 2"]),
+        ("a.txt", b"7 0.5 1\n8 2 -1\n", ["7", "8"]),
+        (
+            "binary.w2v",
+            b"2 2\na %s\n%s %s\n"
+            % (
+                np.float32([0.5, 1]).tobytes(),
+                ("銀" * 40).encode()[:98],
+                np.float32([2, -1]).tobytes(),
+            ),
+            ["a", "銀" * 32],
+        ),
+    ],
+    ids=["text", "keys end in a number", "keys are numbers", "a key cut in a character"],
+)
+def test_a_file_is_read_by_its_content_and_its_headers_dimension(
+    store, tmp_path, name, content, keys
+):
+    (tmp_path / name).write_bytes(content)
+    pages = store.import_vectors("words", tmp_path / name).pages()
+    assert (pages["page"].to_pylist(), pages["embedding"].to_pylist()) == (
+        keys,
+        [[0.5, 1], [2, -1]],
+    )
+
+
 def test_a_spark_ml_model_is_imported_from_its_folder(store, tmp_path):
     """`Word2VecModel.save` writes data/*.parquet of word and vector, beside metadata/."""
     (data := tmp_path / "model" / "data").mkdir(parents=True)
@@ -66,12 +96,16 @@ def test_a_spark_ml_model_is_imported_from_its_folder(store, tmp_path):
         ("a.txt", b"a 1 2\na 3 4\n", '2 vectors for "a"'),
         ("a.txt", b"a 1 2\nb nan 4\n", 'not finite, for "b"'),
         ("a.txt", b"3 2\na 1 2\nb 3 4\n", "should hold 3 vectors"),
-        ("a.txt", b"a 1 2 3\nb 1 2 3\nc 1 2\n", "not a key and its numbers: c 1 2"),
+        ("a.txt", b"a 1 2 3\nb 1 2 3\nc 1 2\n", "not a key and its numbers, for vector 3"),
         ("a.txt", b"2 2\na 1 2 3\nb 4 5 6\n", "2 numbers a line, but has 3"),
         ("a.txt", b"", "no vectors"),
+        ("a.txt", b"0.5 1 2\n-0.25 3 4\n", "no keys"),
+        ("a.txt", b"2 3\n1 1 2\n2 3 4\n", "no keys"),
+        ("a.txt", b"a 1 2\nb 1e30 4\n", 'over 1e.15, for "b"'),
+        ("a.model", b"PK\x03\x04", "a zip archive"),
         ("a.txt", b"just some prose\n", "not a key and its numbers"),
         ("a.bin", b"2 2\na 12345678\nb 1234", "cut short"),
-        ("a.bin", b"\x80\x04", "does not start with a count"),
+        ("a.bin", b"\x80\x04", "a Python pickle"),
     ],
 )
 def test_a_bad_file_is_refused(store, tmp_path, name, content, message):

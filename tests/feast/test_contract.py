@@ -78,7 +78,7 @@ class Site:
         shared, time = self.random.choice(KEYS[PAGES][:3]), as_of - timedelta(hours=1)
         rows = [(c, page, time) for c in clients for page in (HOME[c], "accounts:home", shared)]
         options = {"method": "mean", "window": "1d", "replace": True, "allow_partial": True}
-        self.space.pool(table(rows), as_of=as_of, method="mean", **options)
+        self.space.pool(table(rows), as_of=as_of, **options)
         self.dates.append(as_of)
 
     def replace(self):

@@ -109,7 +109,7 @@ def test_every_method_matches_a_plain_version_in_any_order_and_sees_no_future(na
         clients = clients_at(UNTIL, read(table(rows, NAMES)).in_sessions("30m"), method)
         return clients, clients.embeddings()
 
-    rows = [*rows, ("z", "a", SINCE, "", 1.0, 1.0), ("unknown", "x", SINCE, "", None, None)]
+    rows = [*rows, ("z", "a", SINCE, "", 1.0, 1.0), ("stranger", "x", SINCE, "", None, None)]
     inside = [
         kept
         for client in {row[0]: None for row in rows}

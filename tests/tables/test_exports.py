@@ -17,6 +17,7 @@ from repos import offline, online, open_repo
 
 from stablevec import InputError, Store, clock, limits
 from stablevec.options import Reading
+from stablevec.presets import SOURCES
 
 MICROS = clock.micros(day(1))
 
@@ -60,6 +61,38 @@ def test_ga4(tmp_path, name):
     assert [page for _, page, _ in mobile] == ["Home"]
 
 
+def test_ga4_keeps_routes_automatic_screens_and_the_order_of_a_batch():
+    names = {
+        "/app/#/cards?token=1": "/app/#/cards",
+        "/app/?utm=1#!/loans": "/app/#!/loans",
+        "/faq#fees": "/faq",
+        "/back#/access_token=1": "/back",
+    }
+    rows = [ga4("page_view", "c", 0, page_location=url, ga_session_id=1) for url in names]
+    rows += [ga4("screen_view", "c", 0, firebase_screen_class="MainActivity", ga_session_id=1)]
+    order = [
+        (1704067200000, 9, 5),
+        (1704067200001, 1, 0),
+        (1704067200001, 1, 1),
+        (1704067200001, 2, 0),
+        (1804067200001, None, None),
+    ]
+    for row, ranks in zip(rows, order, strict=True):
+        row.update(
+            zip(("batch_page_id", "batch_ordering_id", "batch_event_index"), ranks, strict=True)
+        )
+    events = read(pa.Table.from_pylist(rows[::-1]), source="ga4").in_sessions("30m")
+    assert events.pages.take(events["page"]).to_pylist() == [*names.values(), "MainActivity"]
+
+
+def test_a_space_keeps_the_reading_of_its_source(store, events, monkeypatch):
+    rows = events.rename_columns(["anonymous_id", "visit", "path", "timestamp"])
+    space = store.train("app", rows, source="segment", until=day(30), **SMALL)
+    monkeypatch.setitem(SOURCES["segment"], "page_column", "upper(path)")
+    assert space.train(rows, source="segment", until=day(30), **SMALL).repeated
+    assert space.refresh(rows, source="segment").reading.page_column == "path"
+
+
 def test_snowplow_and_segment(tmp_path):
     (snowplow := tmp_path / "snowplow.csv").write_text(
         "EVENT,DOMAIN_USERID,DOMAIN_SESSIONID,PAGE_URLPATH,DERIVED_TSTAMP,CONTEXTS\n"
@@ -68,7 +101,7 @@ def test_snowplow_and_segment(tmp_path):
     )
     assert rows_of(snowplow, source="snowplow") == [("007", "/b", MICROS + 1000)]
     (segment := tmp_path / "segment.csv").write_text(
-        "anonymousId,user_id,timestamp,path\nx,,2024-01-02,null\ny,007,2024-01-02,NA\n"
+        "anonymousId,user_id,timestamp,path\nx,,2024-01-02T00,null\ny,007,2024-01-02T00,NA\n"
     )
     assert rows_of(segment, source="segment") == [("x", "null", MICROS), ("007", "NA", MICROS)]
 
@@ -162,7 +195,17 @@ def test_a_bot_leaves_the_space_as_it_would_be(space, store, events):
     run = type(space)(store.path, "bot").train(
         pa.concat_tables([events, pa.table(bot)]), until=day(30), **SMALL
     )
-    assert run.scores.bots == count and "1,000,000 events in sessions too long" in str(run)
+    assert run.scores.bots == count and "1,000,000 events of bots" in str(run)
+    assert vectors(store.space("bot").pages()) == vectors(space.pages())
+
+
+def test_a_crawler_that_comes_in_bursts_leaves_the_space_as_it_would_be(space, store, events):
+    bursts = visits(["cards:home", "loans:form", "private"], 0, 30, 4000, seed=7, clients=1)
+    bursts = bursts.set_column(0, "client_id", pa.repeat("crawler", len(bursts)))
+    run = type(space)(store.path, "bot").train(
+        pa.concat_tables([events, bursts]), until=day(30), **SMALL
+    )
+    assert run.scores.bots == 20_000
     assert vectors(store.space("bot").pages()) == vectors(space.pages())
 
 

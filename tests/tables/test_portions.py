@@ -39,7 +39,7 @@ def test_a_csv_file_is_never_cut_inside_a_value(tmp_path, short_blocks, fields, 
 def test_a_faulty_row_is_numbered_within_its_file(tmp_path, short_blocks):
     rows = ["client_id,page,timestamp", *["1,a,2024-01-01"] * 30, "1,b", "1,a,2024-01-01"]
     (file := tmp_path / "a.csv").write_text("\n".join(rows))
-    with pytest.raises(InputError, match="2 fields in row 32, and 3 in its header: 1,b"):
+    with pytest.raises(InputError, match=r"2 fields in row 32, and 3 in its header\.$"):
         read(file)
 
 
@@ -79,7 +79,7 @@ def test_small_files_are_accounted_for_one_by_one(small_files, events):
 
 def test_small_files_may_differ_in_their_types(tmp_path):
     seconds = clock.micros(day(1)) // 10**6
-    for name, row in enumerate([("7", "a", day(1)), (7, "b", seconds), (7.0, "c", 20240102)]):
+    for name, row in enumerate([("7", "a", day(1)), (7, "b", seconds), (7.0, "c", 20240102000000)]):
         pq.write_table(table([row]), tmp_path / f"{name}.parquet")
     events = read(tmp_path)
     assert events.clients.to_pylist() == ["7"]
@@ -89,7 +89,7 @@ def test_small_files_may_differ_in_their_types(tmp_path):
 def test_the_faulty_one_of_many_small_files_is_named(tmp_path):
     for name, when in enumerate(["2024-01-01", "soon", "2024-01-03"]):
         (tmp_path / f"{name}.csv").write_text(f"client_id,page,timestamp\n1,a,{when}\n")
-    with pytest.raises(InputError, match=r'1\.csv, column "timestamp", holds "soon"'):
+    with pytest.raises(InputError, match=r'1\.csv, column "timestamp", holds .*"aaaa".* row 1 of'):
         read(tmp_path)
 
 

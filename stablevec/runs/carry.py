@@ -27,6 +27,7 @@ from stablevec.runs.bases import Route, Router, can_carry
 from stablevec.runs.ledger import Input, Ledger, SeenFile, has_ledger
 from stablevec.runs.pool import Pool, Pooled
 from stablevec.runs.stored_profiles import stored_profiles
+from stablevec.storage import forgotten
 from stablevec.storage.drafts import Draft
 from stablevec.storage.history import History
 from stablevec.storage.vectors import VectorFile
@@ -72,7 +73,7 @@ class Carry(Pool):
         with suppress(InputError):
             if isinstance(resolved, Files) and (new := self._read_new(resolved, stamps, machine)):
                 return new
-        log = read_events(resolved, self.reading, None, self.end, machine, Profile.extras)
+        log = self._read(resolved, None, machine)
         return self._cut(log, _seen(log, stamps))
 
     def plan(self, history: History, given: WindowEvents) -> Draft[Snapshot]:
@@ -121,6 +122,10 @@ class Carry(Pool):
             )
         return first.run.window.since if first else None
 
+    def _read(self, source: Files | Source, since: datetime | None, machine: Machine) -> EventLog:
+        gone = forgotten.clients(self.history)
+        return read_events(source, self.reading, since, self.end, machine, Profile.extras, gone)
+
     def _read_new(
         self, files: Files, stamps: dict[str, str], machine: Machine
     ) -> list[WindowEvents] | None:
@@ -138,7 +143,7 @@ class Carry(Pool):
         rest = Files({path: size for path, size in files.items() if str(path) not in done})
         if not (done and rest and can_carry(history, before[-1], end)):
             return None
-        log = read_events(rest, self.reading, since, self.end, machine, Profile.extras)
+        log = self._read(rest, since, machine)
         seen = _seen(log, stamps)
         if any(file.first < clock.micros(since) for file in {*seen} - {*unchanged}):
             return None

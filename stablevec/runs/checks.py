@@ -58,7 +58,10 @@ def same_events(history: History, entry: Entry, window: Window, exactly: bool = 
     least, most = 0, then - 1
     rewrites = history.rewrites(entry.commit, "clients")
     counts = [rewrite.events for rewrite in rewrites if rewrite.events]
-    if isinstance(run, Snapshot) and len(counts) == len(rewrites):
+    if isinstance(run, Snapshot) and run.recipe.half_life:
+        # Profiles also count lapsed clients, and days that the input no longer has.
+        least = counts[-1][1] if counts else 0
+    elif isinstance(run, Snapshot) and len(counts) == len(rewrites):
         # A client without a vector is in no snapshot, so the counts leave room for its events.
         least = counts[-1][1] if counts else round(then * run.coverage)
         most = min(then - sum(lost for lost, _ in counts), most)

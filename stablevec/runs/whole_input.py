@@ -16,6 +16,7 @@ from stablevec.errors import InputError
 from stablevec.events.windows import WindowEvents
 from stablevec.results import Gap, Run
 from stablevec.storage.history import History
+from stablevec.storage.redaction import Redactor
 
 DAY = timedelta(days=1)
 # A silence of a day or more is clearly longer than another if it is so many times as long, and
@@ -75,7 +76,8 @@ class _Days:
         self.counts, self.silences = _by_day(events)
         start, first = self.silences[0]
         self.silences[0] = Interval(max(start, min(history.first_event or first, first)), first)
-        runs = [e for e in history.entries(Run) if e.run.reading.where == events.reading.where]
+        where = Redactor.of(history).reading(events.reading).where  # as it would be stored
+        runs = [e for e in history.entries(Run) if e.run.reading.where == where]
         self.known = {day: count for run, _ in runs for day, count in run.days.items()}
         self._commits = {day: commit for run, commit in runs for day in run.days}
         self.accepted = sorted({gap.interval for run, _ in runs for gap in run.gaps})

@@ -95,6 +95,7 @@ def test_profiles_go_on_after_a_forget_and_keep_no_name(space, store, log, tmp_p
     runs = space.pool(folder, every="10d", as_of=day(50))
     assert [(run.repeated, run.clients) for run in runs] == [(True, 39), (True, 39), (False, 39)]
     assert not naming(store.path, ID) and not naming(store.path, "cards:list") and clean(store)
+    assert all(run.repeated for run in space.pool(others(log), every="10d", as_of=day(50)))
 
 
 def test_only_files_that_name_the_client_are_written_again(space, store, log):
@@ -150,20 +151,39 @@ def test_training_and_refreshing_do_not_learn_from_a_forgotten_client(space, sto
     assert not naming(store.path, "cards:family")
 
 
-def test_a_scheduled_job_goes_on_after_a_forget(store, log):
+@pytest.mark.parametrize("method", ["mean", "profile"])
+@pytest.mark.parametrize("deleted", [False, True], ids=["deleted later", "deleted at once"])
+def test_a_scheduled_job_goes_on_after_a_forget(store, log, method, deleted):
     def job(events, until):
         space = Space(store.path, "app")
         first = space.train(events, until=day(30), **SMALL)
         second = space.refresh(events, until=day(60))
         space.refresh(events, every="30d", until=day(until))
-        snapshots = space.pool(events, every="10d", as_of=day(until), method="mean")
+        snapshots = space.pool(events, every="10d", as_of=day(until), method=method)
         return [run.repeated for run in (first, second, *snapshots)]
 
     job(log, 70)
     store.prune(keep=4)
     store.forget(ID)
-    assert job(others(log), 90) == [True] * 7 + [False] * 2
+    assert job(others(log) if deleted else log, 90) == [True] * 7 + [False] * 2
     assert job(others(log), 90) == [True] * 9
+
+
+def test_profiles_go_on_from_a_short_log_that_lost_a_client(space, store, log):
+    space.pool(log, every="2d", as_of=day(40), method="profile")
+    store.forget(ID)
+    recent = others(log).filter(pc.field("timestamp") >= day(33))
+    runs = space.pool(recent, every="2d", start=day(38), as_of=day(42))
+    assert [(run.repeated, run.clients) for run in runs] == [(True, 39), (True, 39), (False, 39)]
+
+
+def test_a_job_that_names_a_forgotten_client_is_still_held_to_whole_input(store, log):
+    where = f"client_id <> '{ID}'"
+    space = store.train("app", log, until=day(30), where=where, **SMALL)
+    store.forget(ID)
+    holed = log.filter((pc.field("timestamp") < day(10)) | (pc.field("timestamp") >= day(15)))
+    with pytest.raises(InputError, match="has no events from"):
+        space.pool(holed, as_of=day(30), where=where, method="mean")
 
 
 def test_other_events_are_still_refused_after_a_forget(space, store, log):

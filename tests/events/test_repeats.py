@@ -68,7 +68,9 @@ def test_real_repeats_stay_when_a_log_with_coarse_times_is_cut_by_size(tmp_path)
         3, "timestamp", pa.compute.floor_temporal(PLAIN["timestamp"], unit="hour")
     )
     rows = [*zip(*log.select(["client_id", "page", "timestamp"]).to_pydict().values())]
-    cut = next(at for at in range(900, 2000) if rows[at + 1] in rows[:at] and rows[at] not in rows[:at])
+    cut = next(
+        at for at in range(900, 2000) if rows[at + 1] in rows[:at] and rows[at] not in rows[:at]
+    )
     assert counted(save(tmp_path, log[:cut], log[cut:])) == counted(log)
 
 

@@ -54,7 +54,7 @@ def test_a_revert_withdraws_pages_and_clients_from_then_on(feast, grown, store, 
     with pytest.raises(InputError, match="reverted pages"):
         grown.clients()
 
-    assert "null from the revert" in str(grown.pool(events, as_of=day(92)))
+    assert "null from the revert" in str(grown.pool(events, as_of=day(92), allow_partial=True))
     assert served() == [2, None, None]
     corrected = grown.refresh(events, until=day(90), readmit=True)
     assert corrected.version == 5 and corrected.effective_at > run.effective_at

@@ -32,10 +32,8 @@ def files(tmp_path_factory, events):
     folder = tmp_path_factory.mktemp("events")
     crawl = visits(["crawl"], 0, 1, 600, clients=1).drop_columns("session_id")
     crawl = crawl.add_column(1, "session_id", pa.repeat("bot", len(crawl)))
-    rows = pa.concat_tables([events, crawl])
-    rows = rows.set_column(
-        3, "timestamp", pa.compute.floor_temporal(rows["timestamp"], unit="minute")
-    )
+    minutes = pa.compute.floor_temporal(events["timestamp"], unit="minute")
+    rows = pa.concat_tables([events.set_column(3, "timestamp", minutes), crawl])
     rows = rows.append_column("rank", [range(len(rows))])
     for number, start in enumerate(range(0, len(rows), 1001)):
         pq.write_table(rows.slice(start, 1001), folder / f"{number:02}.parquet")

@@ -17,6 +17,7 @@ from stablevec.events.batch import Batch
 from stablevec.events.machine import Summary
 
 PLAIN, DOUBTFUL = 0.97, 0.5  # shares of a file's events that another has too
+RARE = 0.125  # a share of files that open with a repeat by chance, not because exports overlap
 FIRST, MIDDLE, LAST = range(3)  # the zones of a file's time
 UNKNOWN, REAL, DOUBT, COPY = range(4)  # the verdicts on an event that several files have
 
@@ -100,13 +101,15 @@ class Overlaps:
         telling = any_holder(self._distinct[source, zone] > 1) | (not self._has_repeats)
         # If files overlap by some rows, one opens with them. Else the cut only parted real repeats.
         opens = any_holder(self._opening[source, zone]) > 0
+        by_chance = np.mean(self._opening.any(axis=1)) < RARE
         by_ends = np.select(
             [
                 (share >= PLAIN) & telling,
                 seam & (not self._has_repeats),
+                seam & opens & by_chance,
                 (seam & opens) | (share >= DOUBTFUL),
             ],
-            [COPY, COPY, DOUBT],
+            [COPY, COPY, REAL, DOUBT],
             REAL,
         )
         decided = np.where(seam, by_middle == REAL, by_middle != UNKNOWN)

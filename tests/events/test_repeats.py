@@ -3,6 +3,7 @@
 import json
 import tempfile
 from collections import Counter
+from itertools import pairwise
 from pathlib import Path
 from shutil import copytree
 
@@ -67,11 +68,16 @@ def test_real_repeats_stay_when_a_log_with_coarse_times_is_cut_by_size(tmp_path)
     log = PLAIN.set_column(
         3, "timestamp", pa.compute.floor_temporal(PLAIN["timestamp"], unit="hour")
     )
-    rows = [*zip(*log.select(["client_id", "page", "timestamp"]).to_pydict().values())]
+    rows = [*zip(*log.select(["client_id", "page", "timestamp"]).to_pydict().values(), strict=True)]
     cut = next(
         at for at in range(900, 2000) if rows[at + 1] in rows[:at] and rows[at] not in rows[:at]
     )
     assert counted(save(tmp_path, log[:cut], log[cut:])) == counted(log)
+
+
+def test_one_cut_of_many_may_go_through_a_real_repeat(tmp_path):
+    cuts = [0, 9, *range(200, 2000, 200), len(LOG)]  # rows 8 and 9 are a repeat
+    assert counted(save(tmp_path, *(LOG[a:b] for a, b in pairwise(cuts)))) == counted(LOG)
 
 
 def test_doubt_is_refused_by_name_and_settled_by_an_option(tmp_path):

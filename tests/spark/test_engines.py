@@ -35,6 +35,8 @@ def files(tmp_path_factory, events):
     minutes = pa.compute.floor_temporal(events["timestamp"], unit="minute")
     rows = pa.concat_tables([events.set_column(3, "timestamp", minutes), crawl])
     rows = rows.append_column("rank", [range(len(rows))])
+    firsts = rows.group_by(["client_id", "page", "timestamp"]).aggregate([("rank", "min")])
+    rows = rows.take(sorted(firsts["rank_min"].to_pylist()))  # no repeats, which a cut may part
     for number, start in enumerate(range(0, len(rows), 1001)):
         pq.write_table(rows.slice(start, 1001), folder / f"{number:02}.parquet")
     return folder

@@ -1,6 +1,6 @@
 """Profiles of a year's events, and then of one more day, beside a Polars and scipy script.
 
-It needs the package `polars`. With --folder, the generated files are kept and used again.
+With --folder, the generated files are kept and used again.
 """
 
 import argparse

@@ -1,7 +1,4 @@
-"""Profiles on four public logs: beside hand-made features, under a frozen model, and day by day.
-
-It needs the package `implicit`, for one of the baselines.
-"""
+"""Profiles on four public logs: beside hand-made features, under a frozen model, and day by day."""
 
 import argparse
 import tempfile

@@ -12,6 +12,7 @@ from stablevec.errors import InputError, StablevecError
 from stablevec.filesystem import Location
 from stablevec.keywords import File
 from stablevec.reports.audit import Audit, Finding
+from stablevec.reports.status import IsOnline
 from stablevec.results import Erasure
 from stablevec.storage.commits import CommitLog
 
@@ -97,6 +98,12 @@ def audit_online(log: CommitLog, repo: File | None, result: Audit) -> None:
                 Finding("forgotten", f"{view} has {count:,} of them online. {remedy}")
             )
             result.passed[:] = [check for check in result.passed if check != "forgotten"]
+
+
+def online_test(root: Location, repo: File | None) -> IsOnline:
+    """Tells whether `repo`, or else the repo around the store, has materialized a snapshot."""
+    repos = _serving_repos(root, repo)
+    return repos[0].has_materialized if repos else lambda history, snapshot: None
 
 
 def _serving_repos(root: Location, repo: File | None) -> list["ServingRepo"]:

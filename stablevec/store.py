@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
+from datetime import timedelta
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
@@ -12,7 +13,7 @@ from stablevec import clock
 from stablevec.clock import When
 from stablevec.errors import InputError
 from stablevec.keywords import File, ImportOptions, TrainOptions, takes_options
-from stablevec.repo import audit_online, erase_everywhere
+from stablevec.repo import audit_online, erase_everywhere, online_test
 from stablevec.reports.audit import Audit, audit
 from stablevec.results import Erasure
 from stablevec.runs import checks
@@ -110,6 +111,27 @@ class Store:
         moment = None if known_at is None else clock.instant(known_at)
         return run_query(
             self._commits.layout, self._commits.existing().read(), moment, query, params
+        )
+
+    def status(
+        self,
+        space: str | None = None,
+        *,
+        max_age: str | timedelta | None = None,
+        repo: File | None = None,
+    ) -> pa.Table:
+        """A row for each pooling of `space`, or of all spaces, about the snapshot that it serves.
+
+        That is `overdue` if it is older than `max_age`. Whether it is `materialized` is asked of
+        `repo`, or else of the Feast repo around the store.
+        """
+        from stablevec.reports.status import status
+
+        names, layout = [self.space(space).name] if space else self.spaces(), self._commits.layout
+        commits, limit = self._commits.existing().read(), max_age and clock.canonical(max_age)
+        histories = [History(layout, commits, name) for name in names]
+        return status(
+            histories, clock.span(limit) if limit else None, online_test(layout.root, repo)
         )
 
     def audit(self, repo: File | None = None) -> Audit:

@@ -27,7 +27,7 @@ app = typer.Typer(
 for command in (
     *(setup.demo, setup.init),
     *(writing.train, writing.import_vectors, writing.refresh, writing.pool),
-    *(reading.sql, reading.audit, reading.log, reading.similar, reading.explain),
+    *(reading.sql, reading.audit, reading.status, reading.log, reading.similar, reading.explain),
     *(reading.export, reading.report, reading.plot, scoring.drift),
     *(upkeep.revert, upkeep.forget, upkeep.prune, upkeep.drop, upkeep.migrate),
 ):

@@ -1,4 +1,4 @@
-"""The commands that only look: sql, audit, log, similar, plot, explain, export and report."""
+"""The commands that only look at a store, such as sql, audit, status and explain."""
 
 from itertools import zip_longest
 from pathlib import Path
@@ -45,6 +45,25 @@ def audit(
     rows.sort(key=lambda row: CHECKS.index(row[0]))
     output.print_rows(("check", "result", "detail"), rows, form)
     if not result.ok:
+        raise typer.Exit(1)
+
+
+def status(
+    space: Annotated[str | None, typer.Argument(metavar="SPACE", help="By default all.")] = None,
+    max_age: Annotated[
+        str | None, typer.Option(help="Exit 1 if a pooling's snapshot is older, as in 26h.")
+    ] = None,
+    repo: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The Feast repo, unless it is the one around the store."),
+    ] = None,
+    store: StorePath = "store",
+    form: Output = Format.table,
+) -> None:
+    """Show how fresh and how whole each pooling's snapshot is."""
+    rows = stablevec.Store(store).status(space, max_age=max_age, repo=repo)
+    output.print_table(rows, form)
+    if max_age and (not len(rows) or any(rows["overdue"].to_pylist())):
         raise typer.Exit(1)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 from feast import FeatureStore, FeatureView
 from feast.infra.online_stores.helpers import get_online_store_from_config
+from feast.utils import make_tzaware
 
 from stablevec.errors import InputError, StablevecError
 from stablevec.feast.encoding import entity_key, typed_ids
@@ -17,8 +18,9 @@ from stablevec.feast.serving import OnlineCopy, one_at_a_time
 from stablevec.feast.versions import online_copies
 from stablevec.feast.views import POOLING, SPACE, StoredView
 from stablevec.filesystem import Location
+from stablevec.results import Snapshot
 from stablevec.storage.commits import CommitLog
-from stablevec.storage.history import History
+from stablevec.storage.history import Entry, History
 from stablevec.storage.redaction import Redactor
 
 
@@ -69,6 +71,20 @@ class ServingRepo:
             for copy in self._copies:
                 space = copy.table.view.tags[SPACE]
                 copy.note_erasure(replace(before, space=space), replace(after, space=space))
+
+    def has_materialized(self, history: History, snapshot: Entry[Snapshot]) -> bool:
+        """Whether the view was materialized up to the snapshot's time, and after its commit."""
+        run, commit = snapshot
+        later = {each.id for each in history.commits[commit.number :]}
+        for copy in (copy for copy in self._copies if copy.current):
+            view = copy.table.view
+            if (view.tags[SPACE], view.tags[POOLING]) == (run.space, run.pooling):
+                end, mark = view.most_recent_end_time, copy.read_mark()
+                # Feast's own engine leaves no mark.
+                return bool(
+                    end and make_tzaware(end) >= run.as_of and (not mark or mark.run in later)
+                )
+        return False
 
     def count_forgotten(self, store: History) -> dict[str, int | None]:
         """How many forgotten ids or names each view still has. None if its store cannot tell."""

@@ -64,7 +64,7 @@ class OnlineCopy:
         content = OnlineContent.at(stored, moment)
         runs = [commit.id for _, commit in stored.history.entries(Run)]
         held, mark = (
-            self._read_mark(),
+            self.read_mark(),
             Mark(runs[-1], _last_reset(stored.history), self.table.key_form),
         )
         if held and held.run not in runs:  # first, so that two spaces are never served together
@@ -102,7 +102,7 @@ class OnlineCopy:
 
     def retire(self) -> None:
         """Empty a copy that can no longer be made from the store, once."""
-        if self._read_mark() != RETIRED:
+        if self.read_mark() != RETIRED:
             self.empty()
             self._write_mark(RETIRED)
 
@@ -116,7 +116,7 @@ class OnlineCopy:
 
         That spares a store which cannot list its keys from being emptied by the next run.
         """
-        held = self._read_mark() if isinstance(self.table, OtherTable) else None
+        held = self.read_mark() if isinstance(self.table, OtherTable) else None
         if held and held.reset == _last_reset(before) and after.resets[:-1] == before.resets:
             self._write_mark(held._replace(reset=_last_reset(after)))
 
@@ -174,7 +174,7 @@ class OnlineCopy:
         """The SQL registry takes names of up to 50 characters."""
         return f"stablevec.{hashlib.sha256(self.table.address.encode()).hexdigest()[:32]}"
 
-    def _read_mark(self) -> Mark | None:
+    def read_mark(self) -> Mark | None:
         text = compat.read_metadata(self.registry, self.table.config.project, self._mark_name)
         return Mark(*text.split("/", 2)) if text else None
 

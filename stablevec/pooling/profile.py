@@ -47,7 +47,7 @@ class Term(NamedTuple):
 
     @property
     def names(self) -> list[str]:
-        if self.table is _ONE:
+        if self.row == "only":
             return [self.name]
         return [f"{self.name}_{each}" for each in self.labels or range(1, self.table.shape[1] + 1)]
 
@@ -136,10 +136,8 @@ class Profile(Method):
         out = np.empty((len(events.clients), self.dim), np.float32)
 
         def some(start: int, stop: int) -> None:
-            clients = slice(start, stop)
-            self._advance(
-                events.slice(start, stop), as_of, earlier.of_clients(clients), out[clients]
-            )
+            own = earlier.of_clients(slice(start, stop))
+            self._advance(events.slice(start, stop), as_of, own, out[start:stop])
 
         parallel.over_rows(some, events.offsets + CLIENT_WORK * np.arange(len(events.offsets)))
         return out
@@ -160,12 +158,8 @@ class Profile(Method):
         column, before = 0, read_only(past.embeddings)
         for term in self.terms:
             left, kept, to_rate = fading(term.half_life)
-            added = (
-                events.offsets,
-                read_only(facts[term.row]),
-                left * facts[term.weight],
-                term.table,
-            )
+            rows, weights = read_only(facts[term.row]), left * facts[term.weight]
+            added = events.offsets, rows, weights, term.table
             if term.peak:
                 advance_peaks(before, 0.5 ** (elapsed / term.half_life), *added, column, out)
             else:

@@ -148,8 +148,7 @@ class Carry(Pool):
         if any(file.first < clock.micros(since) for file in {*seen} - {*unchanged}):
             return None
         windows = self._cut(log, [*done.values(), *seen], since)
-        route = self._leg(history, windows[0]).route
-        return None if route.skipped else windows
+        return None if windows and self._leg(history, windows[0]).route.skipped else windows
 
     def _cut(
         self, log: EventLog, files: list[SeenFile], since: datetime = clock.EPOCH
@@ -158,9 +157,14 @@ class Carry(Pool):
         if log.undated:
             raise InputError('Profiles need dates. Give `time_column`, or `method="mean"`.')
         ends = dates.steps(self.start, self.every, self.end, log) if self.every else [self.start]
+        done = {run.as_of for run, _ in self.history.snapshots(self.name)}
+        if self.every:  # a scheduled range goes on when the events of its first dates have expired
+            ends = [end for end in ends if end > log.first or end not in done]
+        if not ends:
+            return []
         earliest = max(min(log.first, self.start - clock.span(self.recipe.window)), clock.EPOCH)
         origin = self._origin(self.history, self.start) or _midnight(earliest)
-        self._cuts = {*ends, *(run.as_of for run, _ in self.history.snapshots(self.name))}
+        self._cuts = {*ends, *done}
         days = range(clock.micros(max(origin, since)), clock.micros(ends[-1]), clock.DAY)
         windows = log.cut(
             [Interval(origin, end) for end in ends], [*days, *map(clock.micros, self._cuts)]

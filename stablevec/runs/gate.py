@@ -72,9 +72,14 @@ def _lost_coverage(history: History, run: Snapshot, earlier: list[Snapshot]) -> 
 
 
 def _lost_clients(run: Snapshot, earlier: list[Snapshot]) -> str | None:
-    """A fall is no collapse if the pooling lately had one about as steep, as on each weekend."""
+    """A fall is no collapse if the pooling lately had one about as steep, as on each weekend.
+
+    Nor is it if users have accepted a gap in the input since the previous snapshot.
+    """
     counts = [each.clients for each in earlier if not each.pruned]
     if not counts or counts[-1] < LEAST_CLIENTS:
+        return None
+    if any(gap.until > earlier[-1].as_of for gap in run.gaps):
         return None
     steepest = min([1, *(after / before for before, after in pairwise(counts) if before)])
     if run.clients >= CLIENTS_LEFT * steepest * counts[-1]:

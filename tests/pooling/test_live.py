@@ -125,9 +125,7 @@ def test_the_version_is_the_one_in_effect_at_as_of(grown):
     for as_of in (day(59), day(60), day(95), clock.now(), day(59)):
         times = [as_of - timedelta(hours=1)] * 3
         rows = table(zip(["x"] * 3, pages, times, strict=True))
-        grown.pool(
-            rows, as_of=as_of, name="mean", allow_partial=True, allow_collapse=True, replace=True
-        )
+        grown.pool(rows, as_of=as_of, name="mean", allow_partial=True, replace=True)
         found.append(pooler(pages, times, as_of=as_of).tobytes())
         assert found[-1] == vectors(grown.clients(as_of, "mean"), "client_id")["x"]
     assert len(set(found)) == 3

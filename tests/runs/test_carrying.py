@@ -122,6 +122,12 @@ def test_a_daily_run_reads_only_the_new_file_of_the_whole_folder(app, store, fol
     assert store.audit().ok
 
 
+def test_a_scheduled_range_goes_on_after_its_first_dates_files_have_expired(app, folder):
+    runs = app.pool(deliver(folder, 35, 36, 37, 38), every="1d")
+    assert [(run.as_of, run.repeated) for run in runs] == [(day(n), n == 36) for n in (36, 37, 38)]
+    assert_holds(app, LOG, day(38))
+
+
 @pytest.mark.parametrize("as_table", [False, True])
 @pytest.mark.parametrize("change", ["late", "amounts", "fewer"])
 def test_late_and_corrected_days_are_folded_in(app, folder, change, as_table):

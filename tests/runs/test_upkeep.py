@@ -69,7 +69,6 @@ def test_a_revert_withdraws_pages_and_clients_from_then_on(feast, grown, store, 
         table([("c1", "funds:green", clock.now())]),
         as_of="now",
         allow_partial=True,
-        allow_collapse=True,
     )
     assert served() == [2, 5, 5]
     assert store.audit().ok and "1 pages of version 3 withdrawn" in grown.report()

@@ -143,11 +143,12 @@ def retention(store: Store, data: Path, folder: Path) -> None:
     for number in range(1, 121):
         of_day[number - 1].to_parquet(folder / f"{number - 1:03}.parquet", index=False)
         (folder / f"{number - 31:03}.parquet").unlink(missing_ok=True)
+        easter = {"allow_partial": number > 106}  # the shop's first long closing in these months
         if number > 30 and number % 30 == 0:
-            short.refresh(folder, until=days[number], window="30d")
-            whole.refresh(events, until=days[number])
+            short.refresh(folder, until=days[number], window="30d", **easter)
+            whole.refresh(events, until=days[number], **easter)
         if number >= 30:
-            short.pool(folder, as_of=days[number])
+            short.pool(folder, as_of=days[number], **easter)
     recent = events["page"][events["timestamp"] >= days[90]]
     header("raw events kept", "pages", "the last 30 days' events covered")
     for name, space in {"30 days": short, "all": whole}.items():

@@ -1,9 +1,11 @@
 """Stores that earlier releases wrote."""
 
 import shutil
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from logs import day, table
 
 from stablevec import Store, StoreError
 from stablevec.filesystem import Location
@@ -11,6 +13,7 @@ from stablevec.storage import checked
 from stablevec.storage.scaffold import views_text
 from stablevec.storage.schemas import SCHEMAS
 
+HOUR = timedelta(hours=1)
 VIEWS = ("versions", "pages", "placements", "snapshots", "client_embeddings", "inputs")
 
 
@@ -55,3 +58,17 @@ def test_after_migrating_old_files_are_checked_in_parts(tmp_path, monkeypatch):
     for note in store.path.glob("spans/*"):
         note.write_bytes(note.read_bytes()[:-1])
     assert store.space("app").clients() == clients and len(hashed) == 1
+
+
+@pytest.mark.parametrize("number", [1, 2])
+def test_an_old_space_keeps_its_mean_and_takes_profiles(tmp_path, number):
+    store = old_store(number, tmp_path)
+    space = store.space("app")
+    start, pages = day(100), space.pages()["page"].to_pylist()
+    rows = [(f"new{n % 30}", pages[n % len(pages)], start + n * HOUR / 4) for n in range(192)]
+    options = {"as_of": start + 24 * HOUR, "allow_partial": True}
+    assert space.pool(table(rows), **options).pooling == "mean"
+    space.pool(table(rows), method="profile", **options)
+    assert space.pool(table(rows), name="profile", as_of=start + 48 * HOUR).carried_from
+    counts = store.sql("select count(*) from client_embeddings where pooling = 'profile'")
+    assert counts[0][0].as_py() == 60 and store.audit().ok

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 GENERATED = ("shapes", "speed", "pooling", "serving", "scale", "daily")
-REAL = ("quality", "placement", "profiles", "downstream", "words")
+REAL = ("quality", "placement", "renames", "profiles", "downstream", "words")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(

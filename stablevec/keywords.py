@@ -7,14 +7,26 @@ Any other is described here.
 import functools
 import inspect
 import textwrap
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from os import PathLike
-from typing import Annotated, NamedTuple, ParamSpec, TypedDict, TypeVar, get_args, get_origin
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    NamedTuple,
+    ParamSpec,
+    TypedDict,
+    TypeVar,
+    get_args,
+    get_origin,
+)
 
 from stablevec import options as declared
 from stablevec.clock import When
 from stablevec.errors import InputError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 File = str | PathLike[str]
 VECTOR_FORMATS = "Parquet, CSV, JSON, word2vec, GloVe, or a Spark ML model's folder."
@@ -72,6 +84,10 @@ class NewSpaceOptions(AdmissionOptions, ReadingOptions, total=False):
 
 
 class TrainOptions(WindowOptions, NewSpaceOptions, ResourceOptions, total=False):
+    align_to: Annotated[
+        str | None, "Start in this space's coordinates, with its options and poolings."
+    ]
+    max_error: Annotated[float, "With `align_to`, the largest relative error. Default: 0.75."]
     trainer: declared.Trainer
     dim: int
     context: int
@@ -94,11 +110,17 @@ class RefreshOptions(MirrorOptions, PartialOptions, ResourceOptions, total=False
     window: Annotated[
         str | timedelta, "Length of the window, such as 30d. Later refreshes keep it."
     ]
+    renames: Annotated[
+        "File | Mapping[str, str] | pa.Table | None",
+        "Table of page names, with the columns old and new. A new name takes the old one's vector.",
+    ]
     dry_run: Annotated[bool, "Show each decision, and write nothing."]
     readmit: Annotated[bool, "Let the pages that a revert withdrew return on the same events."]
     preset: declared.Preset
     mirror: declared.Mirror
     max_error: float
+    max_unplaced: float
+    min_certainty: float
     match: declared.Match
     max_distance: float
     min_similarity: float

@@ -278,6 +278,18 @@ class Placing(Options):
     max_error: float = Field(
         default=0.75, gt=0, le=1e6, description="The gate: the mirror's largest relative error."
     )
+    max_unplaced: float = Field(
+        default=0.25,
+        gt=0,
+        le=1,
+        description="The gate: by how much the share of recent events without a vector may rise.",
+    )
+    min_certainty: float = Field(
+        default=0.99,
+        ge=0.5,
+        le=1,
+        description="An inferred rename needs a certainty above this; 1 looks for none.",
+    )
     match: Match = Field(
         default="mean", description="What a match takes: its candidates' mean, or the nearest one."
     )
@@ -290,7 +302,8 @@ class Placing(Options):
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Self:
-        placing = (cls(mirror="gru") if given.get("preset") == "paper" else cls()).updated(given)
+        paper = given.get("preset") == "paper"
+        placing = (cls(mirror="gru", min_certainty=1) if paper else cls()).updated(given)
         for name in ("loss", "dropout") if placing.mirror in LINEAR_MIRRORS else ():
             if getattr(placing, name) != getattr(cls(), name):
                 raise InputError(f"`{name}` has no effect on the {placing.mirror} mirror.")

@@ -1,5 +1,6 @@
 """Small logs for the tests."""
 
+import hashlib
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
@@ -102,6 +103,34 @@ def sections_log(count, first=0, last=30, sessions=150, seed=0, moved=()):
         visits(each, first, last, sessions, n, 2000) for each, n in zip(pages, seeds, strict=True)
     ]
     return pa.concat_tables(parts)
+
+
+def linked_log(first=0, last=90, pages=60, seed=0, app=0):
+    """40 sessions a day, in which each page leads to three others. A client starts at its own."""
+    links = np.random.default_rng(app).integers(pages, size=(pages, 3))
+    rng, count = np.random.default_rng([seed, first]), 40 * (last - first)
+    clients = rng.integers(5 * pages, size=count)
+    walks = [clients % pages]
+    for _ in range(5):
+        walks.append(links[walks[-1], rng.integers(3, size=count)])
+    starts = np.linspace(first, last, count, endpoint=False)
+    return table(
+        (f"c{client}", f"p{page}", day(start) + timedelta(seconds=step))
+        for client, start, walk in zip(clients, starts, np.transpose(walks), strict=True)
+        for step, page in enumerate(walk)
+    )
+
+
+def with_new_names(events, names, since):
+    """The log with these new `names` for old ones, from a day on."""
+    rows = zip(events["page"].to_pylist(), events["timestamp"].to_pylist(), strict=True)
+    pages = [names.get(page, page) if time >= day(since) else page for page, time in rows]
+    return events.set_column(events.column_names.index("page"), "page", pa.array(pages))
+
+
+def opaque(pages):
+    """A new name for each page, which says nothing of the old one."""
+    return {page: hashlib.sha256(page.encode()).hexdigest()[:10] for page in pages}
 
 
 def shuffled(events):

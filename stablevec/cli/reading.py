@@ -9,6 +9,7 @@ import typer
 import stablevec
 from stablevec.cli import output
 from stablevec.cli.arguments import Format, Output, Page, SpaceName, StorePath, in_flags
+from stablevec.results import Explanation
 
 
 def sql(
@@ -21,8 +22,8 @@ def sql(
 ) -> None:
     """Query the store's views, read-only.
 
-    Views: versions, pages, placements, pending_pages, snapshots, client_embeddings, inputs,
-    gaps, commits.
+    Views: versions, pages, placements, renames, pending_pages, snapshots, client_embeddings,
+    inputs, gaps, commits.
     """
     output.print_table(stablevec.Store(store).sql(query, known_at=known_at), form)
 
@@ -124,7 +125,8 @@ def explain(
         "status": fate if found.origin else f"pending: {found.reason}",
         "evidence": found.events and f"{found.events:,} events from {found.clients:,} clients",
         "confidence": found.confidence and f"{found.confidence:.2f}",
-        "mean of": ", ".join(found.sources),
+        "old name" if found.origin == "renamed" else "mean of": ", ".join(found.sources),
+        "rename": found.origin == "renamed" and _rename_evidence(found),
         "mirror": found.origin == "mirrored" and found.run.scores.mirror,
         "window": in_flags(found.run.window),
         "input": ", ".join(files[:3]) + (f" and {len(files) - 3:,} more" if files[3:] else ""),
@@ -141,6 +143,16 @@ def explain(
         print()
         rows = zip(found.candidates, found.distances, found.similarities, strict=True)
         output.print_rows(("candidate", "name distance", "cosine"), rows, form)
+
+
+def _rename_evidence(found: Explanation) -> str:
+    if found.declared:
+        return "declared in --renames"
+    return (
+        f"inferred, with likeness {found.client_likeness:.2f} in clients, "
+        f"{found.neighbour_likeness:.2f} in neighbours and {found.name_likeness:.2f} in names, "
+        f"and {found.traffic_ratio:.2f} times the traffic"
+    )
 
 
 def export(

@@ -18,20 +18,21 @@ from stablevec.events.reader import FOR_TRAINING, read_events
 from stablevec.events.shards import Shard
 from stablevec.keywords import WindowOptions
 from stablevec.options import Placing
+from stablevec.placement.anchors import mirror_task
 from stablevec.placement.company import company
 from stablevec.placement.decisions import Frozen
 from stablevec.placement.mirror import MIN_ANCHORS, mirror_pages
-from stablevec.placement.place import mirror_task
 from stablevec.progress import progress
 from stablevec.results import MirrorScore, Window
 from stablevec.runs import checks
 from stablevec.runs.evidence import Evidence
-from stablevec.runs.page_tables import frozen_space
+from stablevec.runs.page_tables import first_names, frozen_space
 from stablevec.storage.history import History
 from stablevec.storage.schemas import from_lists
 from stablevec.tables import Source
 from stablevec.training.census import count_visits
 from stablevec.training.pairs import count_pairs
+from stablevec.training.screen import Screen
 
 LEAST_WINDOW = timedelta(days=7)
 GROUPS = 16  # of clients; how their answers differ is the sampling noise
@@ -39,6 +40,7 @@ LEAST_CLIENTS = 20
 FALSE_ALARMS = 0.01  # the chance that noise alone flags any page at all
 LEAST_SHIFT = 0.5  # of the typical distance between two pages' company
 NEW_SPACE_ABOVE, REFRESH_ABOVE = 0.25, 0.01  # shares of the events
+WORN_ABOVE = 0.5  # which leaves months before new pages are placed little better than by a guess
 
 
 @dataclass(frozen=True)
@@ -51,17 +53,23 @@ class Drift:
     new_share: float  # and on new pages that a refresh could place
     coverage_then: float | None
     coverage_now: float
+    wear: float  # the relative error that the vectors of the covered events can expect
+    few_known: bool  # whether too few of the space's pages are left to anchor a mirror
     mirror: MirrorScore | None = None  # scored instead, if no page could be tested
 
     def __str__(self) -> str:
         then = "" if self.coverage_then is None else f"{self.coverage_then:.1%} at the last run, "
+        notes = [f"mirror: {self.mirror}"] if self.mirror else []
+        if self.few_known:
+            notes += ["Few pages are known. If they were only renamed, try a refresh first."]
         return (
             f"Verdict: {self.verdict}\n  {self.window}\n"
             f"  events covered: {then}{self.coverage_now:.1%} now; "
             f"{self.new_share:.1%} are on new pages that a refresh could place\n"
             f"  changed: {len(self.changed):,} of {self.tested:,} pages tested, "
-            f"with {self.changed_share:.1%} of the events"
-        ) + (f"\n  mirror: {self.mirror}" if self.mirror else "")
+            f"with {self.changed_share:.1%} of the events\n"
+            f"  wear: the vectors in use have an expected relative error of {self.wear:.2f}"
+        ) + "".join(f"\n  {note}" for note in notes)
 
 
 def find_drift(history: History, source: Source, options: WindowOptions) -> Drift:
@@ -76,7 +84,7 @@ def find_drift(history: History, source: Source, options: WindowOptions) -> Drif
     ]
     (events,) = log.cut([Interval(since or max(learned, default=log.first), until)])
     frozen, last = frozen_space(history), history.last_run
-    (shard,) = events.shards.parts
+    (shard,) = Screen(first_names=first_names(history)).events(events.shards).parts
     with threadpool_limits(1):
         found = _measure(history, shard, events.window, frozen)
     if found.tested or found.verdict == "train a new space":
@@ -130,7 +138,11 @@ def _measure(history: History, events: Shard, window: Window, frozen: Frozen) ->
     changed = {"page": events.pages.take(pages), "events": visits[pages]}
     changed_share = visits[pages].sum() / total
     lesser: Literal["fine", "refresh"] = "refresh" if new[overdue].sum() > REFRESH_ABOVE else "fine"
-    lost = changed_share > NEW_SPACE_ABOVE or len(known) < min(MIN_ANCHORS, len(frozen.pages))
+    coverage, stored = float(visits[known].sum() / total), row[known]
+    anchors = np.count_nonzero(visits[known] >= (admission.min_count if coverage < 0.5 else 1))
+    few_known = anchors < min(MIN_ANCHORS, len(frozen.pages))
+    wear = frozen.expected_error(frozen.embeddings[stored], frozen.errors[stored], visits[known])
+    lost = changed_share > NEW_SPACE_ABOVE or few_known or wear > WORN_ABOVE
     return Drift(
         verdict="train a new space" if lost else lesser,
         window=window,
@@ -139,7 +151,9 @@ def _measure(history: History, events: Shard, window: Window, frozen: Frozen) ->
         changed_share=float(changed_share),
         new_share=float(new.sum()),
         coverage_then=last.coverage,
-        coverage_now=float(visits[known].sum() / total),
+        coverage_now=coverage,
+        wear=wear,
+        few_known=bool(few_known),
     )
 
 

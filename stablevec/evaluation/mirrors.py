@@ -13,8 +13,8 @@ from stablevec.compute.neighbours import nearest
 from stablevec.events.machine import Machine
 from stablevec.keywords import MirrorOptions
 from stablevec.options import LINEAR_MIRRORS
+from stablevec.placement.anchors import mirror_task
 from stablevec.placement.mirror import MIRRORS, mirror_pages
-from stablevec.placement.place import mirror_task
 from stablevec.runs.page_tables import frozen_space
 from stablevec.runs.refresh import Refresh
 from stablevec.storage.history import History

@@ -48,18 +48,21 @@ def calibrate(frozen: Frozen) -> pa.Table:
             }
         )
 
-    def rank(row: dict[str, float]) -> tuple[float, ...]:
-        """Few false matches, then few missed; with nothing to choose by, the defaults."""
-        default = Placing().updated(row) == Placing()
-        unsafe = row["false"] > MOST_FALSE * row["matched"]
-        # A lower θ2 would also let a match replace a better, mirrored vector.
+    usual = next(row for row in rows if Placing().updated(row) == Placing())
+
+    def is_sound(row: dict[str, float]) -> bool:
+        """As many right matches as the defaults make, and no larger a share of false ones."""
+        tolerated = max(MOST_FALSE, usual["false"] / max(usual["matched"], 1))
         return (
-            row["min_similarity"] < GOOD_ABOVE,
-            unsafe,
-            row["false" if unsafe else "missed"],
-            row["false"],
-            not default,
+            row["min_similarity"] >= GOOD_ABOVE  # or a match could oust a better vector
+            and row["matched"] - row["false"] >= usual["matched"] - usual["false"]
+            and row["false"] <= tolerated * row["matched"] + 1e-9
         )
 
-    best = min(rows, key=rank)
+    def rank(row: dict[str, float]) -> tuple[float, ...]:
+        """Few false matches, then few missed; with nothing to choose by, the defaults."""
+        unsafe = row["false"] > MOST_FALSE * row["matched"]
+        return unsafe, row["false" if unsafe else "missed"], row["false"], row is not usual
+
+    best = min(filter(is_sound, rows), key=rank)
     return pa.Table.from_pylist([row | {"recommended": row is best} for row in rows])

@@ -19,6 +19,7 @@ from stablevec.compute.grouping import count_marked, count_rows, deal_rows, grou
 from stablevec.compute.parts import Parts
 from stablevec.compute.spill import give_back
 from stablevec.events.batch import NO_NAMES, NOTHING, Batch, Events
+from stablevec.events.fingerprints import hash_names
 from stablevec.events.sessions import order_sessions
 
 
@@ -77,6 +78,10 @@ class Shard(Events):
         """The clients that `keep` marks."""
         return self.where(np.repeat(keep, np.diff(self.offsets)))
 
+    def sample(self, share: float) -> Self:
+        """About this `share` of the clients, chosen by their ids alone."""
+        return self.of_clients(hash_names(self.clients) // 2 % 65536 < 65536 * share)
+
     def numbered_by(self, pages: pa.StringArray) -> Self:
         """With each event's page as its position in `pages`, or -1."""
         page = take(positions(self.pages, pages), self["page"])
@@ -101,6 +106,9 @@ class Shards:
 
     def within(self, interval: Interval) -> Self:
         return replace(self, parts=self.parts.map(partial(Shard.within, interval=interval)))
+
+    def kept_if_free(self) -> Self:
+        return replace(self, parts=self.parts.kept(if_free=True))
 
 
 @dataclass

@@ -59,6 +59,12 @@ class Ridge:
         return cls(centre, basis, reach, slopes, offset, left, parts * inverse)
 
 
+def relative_error(misses: np.ndarray, offsets: np.ndarray, weights: np.ndarray) -> float:
+    """The weighted squares of `misses`, over those of the true vectors' `offsets` from a mean."""
+    missed, spread = (weights @ np.square(each).sum(1, np.float64) for each in (misses, offsets))
+    return float(missed / max(spread, 1e-30))
+
+
 def some_coordinates(vectors: np.ndarray) -> slice:
     """Up to a hundred of the vectors' coordinates, evenly spaced: enough to tune a few weights."""
     return slice(None, None, vectors.shape[1] // 100 + 1)

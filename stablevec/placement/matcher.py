@@ -45,5 +45,8 @@ def match(decision: Decision, found: Candidates, frozen: Frozen, placing: Placin
         agreements.append(agreement)
     if agreements and min(agreements) > placing.min_similarity:
         trust = agreements[0] if decision.confidence is None else decision.confidence * agreement
-        decision.place("matched", embedding, trust)
+        # Unless the mirror has an estimate, the page is as far from the mean as its namesakes are.
+        inherited = frozen.errors[[frozen.rows[page] for page in sources]].mean()
+        mse = decision.mse or vectors.var(0).mean() * (1 + 2 / len(vectors)) + inherited
+        decision.place("matched", embedding, trust, float(mse))
         decision.sources = sources

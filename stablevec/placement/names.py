@@ -1,12 +1,15 @@
-"""The existing names within an edit distance of each new one, without comparing all pairs."""
+"""The parts of names, and the existing names near each new one, without comparing all pairs."""
 
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from rapidfuzz.distance import Levenshtein
 from rapidfuzz.process import cdist
+from scipy.sparse import csr_array
 
 from stablevec.compute import parallel
 from stablevec.compute.grouping import group_rows
@@ -40,6 +43,17 @@ class _Spellings(NamedTuple):
         marks[owners[inside], pairs[inside] >> 24] = True
         marks = np.packbits(marks, axis=1).view(np.uint64)
         return cls(lengths, owners, marks, (tiles >> 32 - bits).astype(np.int32))
+
+
+def name_parts(names: pa.StringArray) -> csr_array:
+    """For each name, a 1 in the column of each run of letters and digits that it has."""
+    split = pc.split_pattern_regex(pc.utf8_lower(names), r"[^\pL\pN]+")
+    found = split.flatten().dictionary_encode()
+    real = pc.not_equal(found.dictionary, "").to_numpy(zero_copy_only=False)
+    entries = real[found.indices], found.indices.to_numpy().copy(), split.offsets.to_numpy().copy()
+    parts = csr_array(entries, shape=(len(names), len(real)))
+    parts.sum_duplicates()
+    return parts.astype(np.float32)
 
 
 def find_candidates(

@@ -3,23 +3,27 @@
 from collections import Counter
 
 import numpy as np
-import pyarrow.compute as pc
+import pyarrow as pa
 
 from stablevec import clock
 from stablevec.compute.arrays import positions
 from stablevec.compute.neighbours import nearest
 from stablevec.errors import InputError
 from stablevec.options import Placing
+from stablevec.placement.anchors import mirror_task
 from stablevec.placement.decisions import Decision, Decisions, Frozen
+from stablevec.placement.lineage import Lineage
 from stablevec.placement.matcher import match
 from stablevec.placement.mirror import MIN_ANCHORS, mirror_pages
 from stablevec.placement.names import find_candidates
+from stablevec.placement.successors import Successor
 from stablevec.placement.task import LANDMARKS, Task
 from stablevec.progress import progress
 from stablevec.results import MirrorScore, PageScores
 from stablevec.training.model import Model
 
 NEIGHBOURS = 10
+LIKELY = 0.5  # the chance of a predecessor from which a page needs no mirrored vector
 
 
 def place_first(model: Model) -> Decisions:
@@ -34,45 +38,88 @@ def place_first(model: Model) -> Decisions:
     decisions = _waiting(model, np.flatnonzero(census.named))
     for decision, embedding in zip(decisions, model.vectors[0], strict=False):
         decision.place("trained" if model.given is None else "imported", embedding)
-    return _sum_up(model, None, np.zeros(len(census.pages), bool), decisions, None)
+    return _sum_up(model, None, np.zeros(len(census.pages), bool), decisions, None, Lineage())
 
 
-def place_new(model: Model, frozen: Frozen, placing: Placing) -> Decisions:
-    """A refresh: each new page is matched by name, else mirrored, else left pending."""
+def place_new(
+    model: Model, frozen: Frozen, placing: Placing, lineage: Lineage, trial: Model | None
+) -> Decisions:
+    """A refresh: each new page is renamed, else matched, else mirrored, else left pending.
+
+    The `trial` model has seen the probes only as long as the new pages.
+    """
     census = model.census
-    known = pc.is_in(census.pages, frozen.pages).to_numpy(zero_copy_only=False)
+    renamed = pa.array([each.page for each in lineage.renamed], pa.string())
+    known = positions(census.pages, pa.concat_arrays([frozen.pages, renamed])) >= 0
     rows = np.flatnonzero(census.named & ~known)
     decisions, score = _waiting(model, rows), None
-    if not known.any():
+    if len(known) and not known.any():
         raise InputError(
-            f"Too few anchors: none of these {len(known):,} pages is in the space. "
-            "Check `page_column`, or train a new space."
+            f"Too few anchors: none of these {len(known):,} pages is in the space. Check "
+            "`page_column`. If all were renamed, give `renames`, or events from before that too. "
+            "Otherwise train a new space."
         )
-    task = mirror_task(model, frozen, rows[rows < census.size], placing)
+    task = mirror_task(model, frozen, rows[rows < census.size], placing, lineage.anchors)
     if len(task.pages):
-        mirrored, fresh = mirror_pages(task), model.vectors[0]
-        own = np.where(task.pages < LANDMARKS, task.pages, -1)
-        near, _ = nearest(fresh[task.pages], fresh[:LANDMARKS], NEIGHBOURS, own)
-        names, score = census.pages[:LANDMARKS].to_pylist(), mirrored.score
-        for at in np.flatnonzero(_linked(model, task.pages)):
-            decisions[at].place("mirrored", mirrored.embeddings[at], float(mirrored.confidence[at]))
-            decisions[at].neighbours = [names[row] for row in near[at]]
+        rehearsal = (
+            mirror_task(trial, frozen, rows[:0], placing, lineage.anchors) if trial else None
+        )
+        score = _mirror(task, rehearsal, decisions)
+    for decision in decisions:
+        if successor := lineage.doubtful.get(decision.page):
+            _draw_toward(successor, decision, frozen)
     with progress("Matching names"):
         found = find_candidates([new.page for new in decisions], frozen.names, placing.max_distance)
         for decision, candidates in zip(decisions, found, strict=True):
             match(decision, candidates, frozen, placing)
     if not score and len(task.anchors) >= MIN_ANCHORS and any(new.origin for new in decisions):
         score = mirror_pages(task).score  # for the gate: names alone are no reason to trust a log
-    return _sum_up(model, frozen, known, decisions, score)
+    if score and (mirrored := [each for each in decisions if each.origin == "mirrored"]):
+        score = score.model_copy(update={"relative_error": _expected_error(mirrored, frozen)})
+    return _sum_up(model, frozen, known, decisions, score, lineage)
 
 
-def mirror_task(model: Model, frozen: Frozen, pages: np.ndarray, placing: Placing) -> Task:
-    """Only the pages of version 1 are anchors, so that errors do not compound over refreshes."""
-    first = frozen.pages[: len(frozen.contexts)]
-    rows = positions(model.census.pages[: model.census.size], first)
-    anchors = np.random.default_rng(model.training.seed).permutation(np.flatnonzero(rows >= 0))
-    rows = rows[anchors]
-    return Task(model, anchors, frozen.embeddings[rows], frozen.contexts[rows], pages, placing)
+def _mirror(task: Task, rehearsal: Task | None, decisions: list[Decision]) -> MirrorScore:
+    """Place the task's pages, whose `decisions` come first."""
+    model, mirrored = task.model, mirror_pages(task, rehearsal)
+    fresh, own = model.vectors[0], np.where(task.pages < LANDMARKS, task.pages, -1)
+    near, _ = nearest(fresh[task.pages], fresh[:LANDMARKS], NEIGHBOURS, own)
+    names = model.census.pages[:LANDMARKS].to_pylist()
+    for at in np.flatnonzero(_linked(model, task.pages)):
+        figures = float(mirrored.confidence[at]), float(mirrored.errors[at])
+        decisions[at].place("mirrored", mirrored.embeddings[at], *figures)
+        decisions[at].neighbours = [names[row] for row in near[at]]
+    return mirrored.score
+
+
+def _draw_toward(successor: Successor, decision: Decision, frozen: Frozen) -> None:
+    """Average the pages that this one may have been, by their chances, with its mirrored vector.
+
+    One that could not be mirrored is placed only if it likely has a predecessor.
+    """
+    vectors, errors = (each[successor.predecessors] for each in (frozen.embeddings, frozen.errors))
+    if decision.embedding is not None and decision.mse is not None:
+        # A predecessor's vector may be an estimate itself, and a worse one than the mirror's.
+        worse = errors**2 / (errors**2 + decision.mse**2 + 1e-30)
+        vectors = vectors + worse[:, None] * (decision.embedding - vectors)
+        errors = errors + worse * (decision.mse - errors)
+        vectors, errors = np.vstack([vectors, decision.embedding]), np.append(errors, decision.mse)
+    elif successor.chances.sum() > LIKELY:
+        vectors = np.vstack([vectors, frozen.centre])
+        errors = np.append(errors, frozen.spread)
+    else:
+        return
+    chances = np.append(successor.chances, 1 - successor.chances.sum())
+    embedding = chances @ vectors
+    mse = chances @ (np.square(vectors - embedding).mean(1) + errors)
+    square = np.square(embedding).mean()
+    confidence = np.sqrt(square / (square + mse + 1e-30))
+    decision.place("mirrored", embedding.astype(np.float32), float(confidence), float(mse))
+
+
+def _expected_error(placed: list[Decision], frozen: Frozen) -> float:
+    figures = ((each.embedding, each.mse, each.events or 1) for each in placed)
+    return frozen.expected_error(*map(np.array, zip(*figures, strict=True)))
 
 
 def _waiting(model: Model, rows: np.ndarray) -> list[Decision]:
@@ -109,6 +156,7 @@ def _sum_up(
     known: np.ndarray,
     decisions: list[Decision],
     score: MirrorScore | None,
+    lineage: Lineage,
 ) -> Decisions:
     census = model.census
     placed = [decision for decision in decisions if decision.origin]
@@ -116,13 +164,15 @@ def _sum_up(
     events = census.events - census.earlier
     covered, total = events[known].sum(), events.sum()
     gained = events[[decision.row for decision in placed]].sum()
+    placed += lineage.renamed
     scores = PageScores(
         **Counter(str(decision.origin) for decision in placed),
         pending=len(pending),
         unnamed=(~census.named & ~known & (census.events > 0)).sum(),
-        coverage_before=covered / total if total else None,
+        coverage_before=(covered - lineage.renamed_events) / total if total else None,
         coverage_after=(covered + gained) / total if total else None,
         bots=census.bots,
         mirror=score,
+        expected_error=_expected_error(placed, frozen) if frozen and placed else None,
     )
     return Decisions(model, frozen, placed, pending, scores)

@@ -6,13 +6,13 @@ a correction to it, and the anchors show how far to trust each.
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from scipy.sparse import csr_array
 
 from stablevec.compute.neighbours import nearest
 from stablevec.compute.products import multiply
 from stablevec.compute.sparse import others_only
 from stablevec.placement.linear import Ridge, some_coordinates
+from stablevec.placement.names import name_parts
 from stablevec.placement.task import LANDMARKS, Task
 from stablevec.training import skipgram
 
@@ -97,13 +97,7 @@ def _lookalikes(fresh: np.ndarray, anchors: np.ndarray, rows: np.ndarray) -> csr
 
 def _relatives(names: pa.StringArray, task: Task, rows: np.ndarray) -> csr_array:
     """Weights on the anchors that share a part of each row's name; a rare part counts for more."""
-    split = pc.split_pattern_regex(pc.utf8_lower(names), r"[^\pL\pN]+")
-    found = split.flatten().dictionary_encode()
-    real = pc.not_equal(found.dictionary, "").to_numpy(zero_copy_only=False)
-    entries = real[found.indices], found.indices.to_numpy().copy(), split.offsets.to_numpy().copy()
-    parts = csr_array(entries, shape=(len(names), len(real)))
-    parts.sum_duplicates()
-    parts = parts.astype(np.float32)
+    parts = name_parts(names)
     owners = parts.multiply(np.isin(np.arange(len(names)), task.anchors)[:, None]).tocsr()
     owners.eliminate_zeros()
     counts = owners.sum(0)

@@ -17,9 +17,11 @@ class Task:
     """Place `pages` in the frozen space. They and the `anchors` are rows of the fresh model."""
 
     model: Model
-    anchors: np.ndarray  # in random order
+    anchors: np.ndarray  # in random order, but for the probes
     embeddings: np.ndarray  # the anchors' frozen embeddings
     contexts: np.ndarray  # and context vectors; without columns if the space has none
+    errors: np.ndarray  # the mean squared error that those embeddings have themselves
+    probes: int  # how many anchors, from the first on, are probes
     pages: np.ndarray
     placing: Placing
 
@@ -31,5 +33,7 @@ class Task:
             anchors=self.anchors[known],
             embeddings=self.embeddings[known],
             contexts=self.contexts[known],
+            errors=self.errors[known],
+            probes=0,
             pages=self.anchors[hidden],
         )

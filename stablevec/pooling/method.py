@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -39,6 +39,10 @@ class Method(ABC):
     def fit(cls, recipe: Pooling, material: Material) -> State:
         """The state, which the pooling's first snapshot stores for good."""
         return {}
+
+    def moved_to(self, pages: pa.StringArray, vectors: np.ndarray) -> Self:
+        """The same method for a space that is aligned to this one's."""
+        return replace(self, pages=pages, vectors=vectors)
 
     @property
     def dim(self) -> int:

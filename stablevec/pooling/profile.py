@@ -9,15 +9,17 @@ from functools import cache, cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 
 from stablevec import clock
 from stablevec.compute import parallel
+from stablevec.compute.arrays import positions
 from stablevec.compute.jit import read_only
 from stablevec.events.shards import Shard
 from stablevec.options import Pooling
 from stablevec.pooling.method import Material, Method, State
 from stablevec.pooling.running import advance_peaks, advance_sums, compressed
-from stablevec.pooling.traits import fit_traits, traits_of
+from stablevec.pooling.traits import fit_traits, traits_of, with_moved
 
 NEVER = -(2**62)  # the time of the last event of a client who has had none
 HOUR = clock.DAY // 24
@@ -85,6 +87,12 @@ class Profile(Method):
             for name, count in BANDS.items():
                 state[name] = np.quantile(amounts, np.arange(1, count) / count)[None]
         return state
+
+    def moved_to(self, pages: pa.StringArray, vectors: np.ndarray) -> Self:
+        """A page of both spaces keeps its factors and its weight."""
+        rows = positions(pages, self.pages)
+        state = with_moved(self.state, self.vectors[rows[rows >= 0]], vectors[rows >= 0])
+        return type(self)(self.recipe, pages, vectors, state)
 
     @cached_property
     def terms(self) -> list[Term]:

@@ -78,6 +78,14 @@ def traits_of(vectors: np.ndarray, state: State) -> Traits:
     return Traits(direction.astype(np.float32), taste, {block: factors(block) for block in RANKS})
 
 
+def with_moved(state: State, before: np.ndarray, after: np.ndarray) -> State:
+    """A state in which the pages with the vectors `before` are known by those `after` too."""
+    fitted = positions(_keys(before), _keys(state["vectors"]))
+    more = {name: state[name][fitted[fitted >= 0]] for name in ("weights", *RANKS)}
+    more["vectors"] = after[fitted >= 0]
+    return state | {name: np.vstack([rows, state[name]]) for name, rows in more.items()}
+
+
 def _topics(leading: np.ndarray, size: int) -> np.ndarray:
     """The first `size` factors, turned so that each is high on a few pages (quartimax).
 

@@ -66,6 +66,9 @@ def explain(history: History, page: str) -> Explanation:
             if table == "placements":
                 near = similar(history, page, 10, entry.run.version)
                 evidence["frozen_neighbours"] = near["page"].to_pylist()
+            if evidence.get("origin") == "renamed":
+                renames = history.read("renames", [entry]).drop_columns(["space", "written_at"])
+                evidence |= renames.filter(pc.field("page") == evidence["page"]).to_pylist()[0]
             files = history.read("inputs", [entry])["path"].to_pylist()
             return Explanation(**evidence, run=entry.run, input_files=files)
     raise _no_vector(history, page, pages(history, None)["page"])

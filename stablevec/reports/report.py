@@ -22,7 +22,7 @@ from stablevec.results import PageRun
 from stablevec.storage.history import History
 from stablevec.storage.schemas import from_lists
 
-COLOURS = {"first": "#b4b9c2", "mirrored": "#2563eb", "matched": "#ea7a17"}
+COLOURS = {"first": "#b4b9c2", "mirrored": "#2563eb", "matched": "#ea7a17", "renamed": "#16a34a"}
 SVG_METADATA = ("Creator", "Date", "Format", "Type")
 MAP_PAGES, DOTS, LISTED = 1200, 3000, 40
 STYLE = """
@@ -85,9 +85,9 @@ def _section(title: str, draw: Callable[[Axes], str | None]) -> str:
 
 def _map(axes: Axes, placements: pa.Table, vectors: np.ndarray) -> str | None:
     origins = np.array(placements["origin"].to_pylist())
-    origins[~np.isin(origins, ["mirrored", "matched"])] = "first"
+    origins[~np.isin(origins, [*COLOURS])] = "first"
     order = np.random.default_rng(0).permutation(len(origins))
-    shares = {"first": MAP_PAGES, "mirrored": MAP_PAGES // 4, "matched": MAP_PAGES // 4}
+    shares = dict.fromkeys(COLOURS, MAP_PAGES // 4) | {"first": MAP_PAGES}
     rows = np.concatenate([order[origins[order] == each][:most] for each, most in shares.items()])
     if len(rows) < 5:
         return None
@@ -112,18 +112,25 @@ def _months(axes: Axes, new: pa.Table, history: History) -> str | None:
     if not counts:
         return None
     months = np.arange(min(counts)[0], max(counts)[0] + 1)[-36:]
-    matched, mirrored = (
-        np.array([counts[m, each] for m in months]) for each in ("matched", "mirrored")
+    matched, renamed, mirrored = (
+        np.array([counts[m, each] for m in months]) for each in ("matched", "renamed", "mirrored")
     )
     at = np.arange(len(months))
     axes.bar(at, matched, color=COLOURS["matched"], label="matched")
-    bars = axes.bar(at, mirrored, bottom=matched, color=COLOURS["mirrored"], label="mirrored")
-    shares = [f"{a / (a + b):.0%}" if a + b else "" for a, b in zip(matched, mirrored, strict=True)]
+    if renamed.any():
+        axes.bar(at, renamed, bottom=matched, color=COLOURS["renamed"], label="renamed")
+    total = matched + renamed + mirrored
+    bars = axes.bar(
+        at, mirrored, bottom=total - mirrored, color=COLOURS["mirrored"], label="mirrored"
+    )
+    shares = [
+        f"{part / whole:.0%}" if whole else "" for part, whole in zip(matched, total, strict=True)
+    ]
     axes.bar_label(bars, shares, fontsize=7, padding=2, rotation=90 * (len(months) > 18))
     step = -(-len(months) // 7)
     axes.set_xticks(at[::step], months[::step].astype(str))
     axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set_ylim(0, 1.15 * (matched + mirrored).max())
+    axes.set_ylim(0, 1.15 * total.max())
     return "By first visit, with the share that was matched."
 
 

@@ -104,6 +104,10 @@ WHERE version IS NOT NULL
 CREATE OR REPLACE VIEW placements AS
 SELECT space, * EXCLUDE (space) FROM stored_rows('placements');
 
+CREATE OR REPLACE VIEW renames AS
+SELECT space, version, sources[1] AS old, page AS new, r.* EXCLUDE (space, page)
+FROM stored_rows('renames') r JOIN placements USING (space, commit_id, page);
+
 -- For each version, what the last run that made or kept it left pending.
 CREATE OR REPLACE VIEW pending_pages AS
 SELECT space, * EXCLUDE (space) FROM stored_rows('pending')

@@ -1,18 +1,22 @@
 """What pages get their vectors from: a window's events, another tool's vectors, or both."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Self
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec import clock
+from stablevec.events.batch import NO_NAMES
 from stablevec.events.windows import WindowEvents
 from stablevec.exchange.reading import Outside
 from stablevec.options import Admission, Reading, Training
 from stablevec.results import PageRun, Window
 from stablevec.runs.dates import REFRESH_WINDOW
+from stablevec.runs.page_tables import first_names
+from stablevec.runs.renames import Renames
 from stablevec.storage.history import History
 from stablevec.storage.redaction import Redactor
 from stablevec.training.backlog import NO_BACKLOG
@@ -27,20 +31,22 @@ class Evidence:
     reading: Reading
     events: WindowEvents | None
     outside: Outside | None
+    renames: Renames | None = None
 
     @classmethod
     def of_events(cls, events: WindowEvents, outside: Outside | None = None) -> Self:
         return cls(events.window, events.reading, events, outside)
 
     @classmethod
-    def of_vectors(cls, outside: Outside, reading: Reading, until: datetime | None) -> Self:
+    def of_vectors(cls, outside: Outside | None, reading: Reading, until: datetime | None) -> Self:
         """Without events, a version takes effect at `until`, or else now."""
         until = clock.past(until or clock.now())
         return cls(Window(since=until, until=until), reading, None, outside)
 
     @property
     def inputs(self) -> pa.Table:
-        return pa.concat_tables(each.inputs for each in (self.events, self.outside) if each)
+        given = (self.events, self.outside, self.renames)
+        return pa.concat_tables((each.inputs for each in given if each), promote_options="default")
 
     @property
     def vectors(self) -> str | None:
@@ -48,20 +54,26 @@ class Evidence:
         return self.outside.fingerprint if self.outside else None
 
     def model(
-        self, history: History, admission: Admission, training: Training, readmit: bool = False
+        self,
+        history: History,
+        admission: Admission,
+        training: Training,
+        screen: Screen | None = None,
     ) -> Model:
         """The outside vectors if there are any, and else a model to be trained on the events.
 
-        It lacks what `history` has forgotten and, unless `readmit`, what it has withdrawn.
+        The `screen` is by default that of the `history`.
         """
-        screen, seen = _screen(history, readmit), None
+        screen, seen = screen or screen_of(history), None
+        if self.outside:  # which have a row for each name
+            screen = replace(screen, first_names={})
         if self.events:
             earlier = NO_BACKLOG if self.outside else _backlog(history, self.window, screen)
             shards, text = self.events.shards, self.window.text
             seen = take_census(shards, admission, training, text, screen, earlier)
         if not self.outside:
-            assert seen
-            return Model(seen, training)
+            nothing = np.empty((0, training.dim), np.float32)
+            return Model(seen, training) if seen else outside_model(NO_NAMES, nothing, training)
         pages, vectors = self.outside.pages, self.outside.vectors
         keep = screen.lets_in(pages, seen.pages.filter(seen.named) if seen else pages[:0])
         if seen and self.window.events.after:
@@ -82,11 +94,13 @@ def _backlog(history: History, window: Window, screen: Screen) -> pa.Table:
     return rows.filter(before & ~pc.field("page").isin(settled))
 
 
-def _screen(history: History, readmit: bool) -> Screen:
+def screen_of(history: History, readmit: bool = False) -> Screen:
+    """Keeps out what the store has forgotten and, unless `readmit`, what it has withdrawn."""
     redactor = Redactor.of(history)
     return Screen(
         stored=history.read("pages", history.versions, ["page"])["page"].combine_chunks(),
         forgotten_clients=redactor.clients.holds if redactor.clients else None,
         forgotten_pages=redactor.hides if redactor else None,
         withdrawn={} if readmit else history.withdrawn_pages(),
+        first_names=first_names(history),
     )

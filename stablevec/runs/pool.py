@@ -105,7 +105,7 @@ class Pool(Job[WindowEvents, Pooled, Snapshot]):
             events, banned = given.shards.parts, self._forgotten(history, given)
             if banned:
                 events = events.map(lambda s: s.of_clients(positions(s.clients, banned) < 0))
-            method = poolings.new_method(history, self.recipe, versions, events)
+            method = poolings.new_method(history, self.name, self.recipe, versions, events)
         limits.check(
             method.dim, limits.CLIENT_DIM, "Length of a client's vector", "Lower `centres`."
         )

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec.compute.parts import Parts
+from stablevec.errors import InputError
 from stablevec.events.shards import Shard
 from stablevec.keywords import PoolOptions
 from stablevec.options import ALL_DATES, Pooling, Reading
@@ -45,15 +46,19 @@ def settle(history: History, name: str, options: Mapping[str, object]) -> tuple[
         "client_column": trained.client_column or "client_id",
         "dwell_column": trained.dwell_column or None,
     }
-    return Pooling.of(usual | given), trained.model_copy(update=sought).updated(options)
+    if (inherited := history.inherited.get(name)) and inherited.updated(given) != inherited:
+        raise InputError(
+            f'{history.space} has inherited the pooling "{name}" as {inherited}. Give this one '
+            "another name with `name`."
+        )
+    return inherited or Pooling.of(usual | given), trained.model_copy(update=sought).updated(
+        options
+    )
 
 
 def stored_method(history: History, first: Entry[Snapshot], version: int) -> Method:
     """The method that a pooling's `first` snapshot has frozen, with the pages of `version`."""
-    state, rows = State(), history.read("states", [first])
-    for matrix in rows["matrix"].unique():
-        own = rows["row"].filter(pc.equal(rows["matrix"], matrix)).combine_chunks()
-        state[matrix.as_py()] = own.flatten().to_numpy().reshape(len(own), -1)
+    state = _state(history.read("states", [first]))
     if "centres" in first.commit.files:
         state["centres"] = from_lists(history.read("centres", [first])["centre"], history.dim())
     return METHODS[first.run.recipe.method](
@@ -61,11 +66,29 @@ def stored_method(history: History, first: Entry[Snapshot], version: int) -> Met
     )
 
 
+def _state(rows: pa.Table) -> State:
+    state = State()
+    for matrix in rows["matrix"].unique():
+        own = rows["row"].filter(pc.equal(rows["matrix"], matrix)).combine_chunks()
+        state[matrix.as_py()] = own.flatten().to_numpy().reshape(len(own), -1)
+    return state
+
+
 def new_method(
-    history: History, recipe: Pooling, versions: list[Entry[PageRun]], events: Parts[Shard]
+    history: History,
+    name: str,
+    recipe: Pooling,
+    versions: list[Entry[PageRun]],
+    events: Parts[Shard],
 ) -> Method:
-    """A method that is fitted on `versions` and on the `events` before its first snapshot."""
+    """A method that is fitted on `versions` and on the `events` before its first snapshot.
+
+    An aligned space keeps what the old one's pooling of that `name` and recipe had fitted.
+    """
     kind, (pages, vectors) = METHODS[recipe.method], history.vectors(versions)
+    if history.inherited.get(name) == recipe:
+        rows = history.read("states", versions[:1]).filter(pc.field("pooling") == name)
+        return kind(recipe, pages, vectors, _state(rows))
     seed = history.trained.training.seed
     sample = partial(sample_clients, events, pages)
     state = kind.fit(recipe, Material(vectors, history.first_pages, seed, sample))

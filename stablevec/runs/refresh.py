@@ -1,5 +1,6 @@
 """A refresh: a fresh model of the window places the pages that the space lacks."""
 
+from dataclasses import replace
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -13,12 +14,13 @@ from stablevec.exchange.reading import read_vectors
 from stablevec.keywords import RefreshOptions
 from stablevec.options import ALL_DATES, Placing
 from stablevec.placement.decisions import Decisions
-from stablevec.placement.place import place_new
 from stablevec.results import PageRun
 from stablevec.runs import checks, dates, whole_input
 from stablevec.runs.evidence import Evidence
 from stablevec.runs.job import Job
-from stablevec.runs.page_tables import decision_table, frozen_space, page_tables
+from stablevec.runs.page_tables import decision_table, page_tables
+from stablevec.runs.placing import Placer
+from stablevec.runs.renames import Renames
 from stablevec.storage import forgotten
 from stablevec.storage.drafts import Draft
 from stablevec.storage.history import History
@@ -45,13 +47,19 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
             raise InputError("`every` cannot replay `vectors`, which may know later events.")
 
     def read(self, source: Source | None, machine: Machine) -> list[Evidence]:
+        table = self.options.get("renames")
+        renames = None if table is None else Renames.read(table, self.reading.encoding)
+        if source is None and not renames and self.options.get("vectors") is None:
+            raise InputError("Give event files, `vectors` or `renames`.")
+        return [replace(each, renames=renames) for each in self._windows(source, machine)]
+
+    def _windows(self, source: Source | None, machine: Machine) -> list[Evidence]:
         history, file = self.history, self.options.get("vectors")
         if source is None:
-            if file is None:
-                raise InputError("Give event files, `vectors` or both.")
             if self.since:
                 raise InputError("`since` has no effect without events.")
-            outside = read_vectors(file, self.options.get("encoding") or "utf-8")
+            encoding = self.options.get("encoding") or "utf-8"
+            outside = None if file is None else read_vectors(file, encoding)
             return [Evidence.of_vectors(outside, self.reading, self.until)]
         if file is None:
             trainers.check(history.trained.training.trainer, machine.distributed)
@@ -83,12 +91,13 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
         return None
 
     def compute(self, history: History, given: Evidence) -> Decisions:
-        fresh = given.model(history, self.admission, history.trained.training, self.readmit)
-        frozen = frozen_space(history)
+        placer = Placer(history, given, self.admission, self.placing, self.readmit)
         with threadpool_limits(1):  # BLAS changes bits with its thread count
-            decisions = place_new(fresh, frozen, self.placing)
+            decisions = placer.place()
         remedy = "Raise `min_count`, or train a new space."
-        limits.check_vocabulary(len(frozen.pages) + len(decisions.placed), history.dim(), remedy)
+        limits.check_vocabulary(
+            len(placer.frozen.pages) + len(decisions.placed), history.dim(), remedy
+        )
         return decisions
 
     def draft(self, history: History, given: Evidence, computed: Decisions) -> Draft[PageRun]:
@@ -102,6 +111,8 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
             reading=given.reading,
             training=history.trained.training,
             scores=computed.scores,
+            skipped_renames=computed.skipped,
+            last_coverage=history.last_run.recent_coverage,
             withheld=self._withheld(history, given, computed),
             **self._settings(given),
             **whole_input.record(history, given.events),
@@ -119,6 +130,7 @@ class Refresh(Job[Evidence, Decisions, PageRun]):
             "admission": self.admission,
             "placing": self.placing,
             "vectors": given.vectors,
+            "renames": given.renames.fingerprint if given.renames else None,
             "refresh_window": self.window,
             "readmit": self.readmit,
         }

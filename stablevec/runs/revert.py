@@ -35,7 +35,7 @@ def plan_revert(history: History, version: int) -> Draft[PageRun]:
     ):
         if withdrawn.intersection(row["sources"]):
             raise InputError(
-                f'Version {row["version"]} matched "{row["page"]}" to a page of version {version}. '
+                f'Version {row["version"]} gave "{row["page"]}" a vector from version {version}. '
                 f"Revert version {row['version']} first."
             )
 

@@ -1,6 +1,6 @@
 """Version 1 of a space: trained on events, or imported."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -12,11 +12,12 @@ from stablevec.events.reader import read_events
 from stablevec.exchange.pretrained import embed_words
 from stablevec.exchange.reading import read_vectors
 from stablevec.keywords import File, ImportOptions, TrainOptions
-from stablevec.options import Admission, Reading, Training
+from stablevec.options import Admission, Placing, Reading, Training
 from stablevec.placement.decisions import Decisions
 from stablevec.placement.place import place_first
 from stablevec.results import PageRun
 from stablevec.runs import checks, whole_input
+from stablevec.runs.aligning import Aligned, align_to
 from stablevec.runs.evidence import Evidence
 from stablevec.runs.job import Job
 from stablevec.runs.page_tables import page_tables
@@ -28,10 +29,23 @@ from stablevec.tables import Source
 from stablevec.training import trainers
 
 
-class Train(Job[Evidence, Decisions, PageRun]):
+class Trained(NamedTuple):
+    decisions: Decisions
+    aligned: Aligned | None
+
+
+class Train(Job[Evidence, Trained, PageRun]):
     def __init__(self, history: History, options: TrainOptions | ImportOptions) -> None:
-        self.history = history
+        self.history, self.align_to = history, options.get("align_to")
+        self.placing = Placing.of(options)
+        old = self._old(history).trained if self.align_to else None
+        if not old and options.get("max_error") is not None:
+            raise InputError("`max_error` has no effect without `align_to`.")
         self.reading = Reading.of(options, text=bool(options.get("text") or options.get("model")))
+        if old and self.reading.cleaning and not old.reading.cleaning:
+            raise InputError("A space of words cannot be aligned to a space of pages.")
+        if old:
+            self.reading = old.reading.updated(options)
         if (
             history.versions
             and self.reading.source
@@ -43,6 +57,13 @@ class Train(Job[Evidence, Decisions, PageRun]):
         self.named = [role for role in EXTRAS if options.get(f"{role}_column")]
         self.training = Training.of(options, text=bool(self.reading.cleaning))
         self.admission = Admission.of(options, text=bool(self.reading.cleaning))
+        if old:
+            self.training, self.admission = (
+                old.training.updated(options),
+                old.admission.updated(options),
+            )
+        if old and self.training.dim != old.training.dim:
+            raise InputError(f"`align_to` keeps that space's `dim`, which is {old.training.dim}.")
         self.since = self.reading.instant(options.get("since"))
         self.until = self.reading.instant(options.get("until") or options.get("effective_at"))
 
@@ -73,29 +94,42 @@ class Train(Job[Evidence, Decisions, PageRun]):
 
     def check(self, history: History, given: Evidence) -> PageRun | None:
         timed, settings = bool(self.until), self._settings(given)
+        settings["align_to"] = self.align_to
         if same := checks.same_run(history, given.window, given.reading, timed, settings):
             return same
         checks.check_new(history)
         return None
 
-    def compute(self, history: History, given: Evidence) -> Decisions:
-        return place_first(given.model(history, self.admission, self.training))
+    def compute(self, history: History, given: Evidence) -> Trained:
+        model = given.model(history, self.admission, self.training)
+        if not (self.align_to and given.events):
+            return Trained(place_first(model), None)
+        aligned = align_to(self._old(history), model, given.events, self.placing)
+        return Trained(place_first(aligned.model), aligned)
 
-    def draft(self, history: History, given: Evidence, computed: Decisions) -> Draft[PageRun]:
+    def draft(self, history: History, given: Evidence, computed: Trained) -> Draft[PageRun]:
+        decisions, aligned = computed
         run = PageRun(
             space=history.space,
             version=1,
             window=given.window,
             reading=given.reading,
-            scores=computed.scores,
+            scores=decisions.scores,
+            alignment=aligned.record if aligned else None,
             **self._settings(given),
             **whole_input.record(history, given.events),
         )
-        tables = page_tables(run, computed) | {"inputs": given.inputs}
-        if (contexts := computed.model.vectors[1]).shape[1]:
+        tables = page_tables(run, decisions) | {"inputs": given.inputs}
+        if (contexts := decisions.model.vectors[1]).shape[1]:
             columns = {"page": tables["pages"]["page"], "context": to_lists(contexts)}
             tables["contexts"] = pa.table(columns)
+        if aligned and aligned.states:
+            tables["states"] = pa.concat_tables(aligned.states)
         return Draft(run, tables)
+
+    def _old(self, history: History) -> History:
+        """The space to align to."""
+        return checks.check_exists(History(history.layout, history.commits, str(self.align_to)))
 
     def _settings(self, given: Evidence) -> dict[str, Any]:
         """What makes this run, beside its events."""

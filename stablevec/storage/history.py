@@ -174,9 +174,18 @@ class History:
         return {run.pooling: run.recipe for run, _ in self.entries(Snapshot)}
 
     @property
+    def inherited(self) -> dict[str, Pooling]:
+        """The poolings of the space that this one was aligned to."""
+        return self.trained.alignment.poolings if self.trained.alignment else {}
+
+    @property
     def usual_pooling(self) -> str:
         """The pooling that is meant where none is named."""
-        return "mean" if "mean" in self.poolings or self.trained.reading.cleaning else "profile"
+        return (
+            "mean"
+            if "mean" in self.poolings | self.inherited or self.trained.reading.cleaning
+            else "profile"
+        )
 
     def effective(self, moment: datetime) -> list[Entry[PageRun]]:
         """The versions that had taken effect by `moment`."""

@@ -55,6 +55,16 @@ _COLUMNS = {
         "neighbours": pa.list_(pa.string()),
     },
     "pending": {"version": pa.int64(), "page": pa.string(), "reason": pa.string(), **_EVIDENCE},
+    "errors": {"page": pa.string(), "mse": pa.float64()},
+    "renames": {
+        "page": pa.string(),
+        "declared": pa.bool_(),
+        "certainty": pa.float64(),
+        "client_likeness": pa.float64(),
+        "neighbour_likeness": pa.float64(),
+        "name_likeness": pa.float64(),
+        "traffic_ratio": pa.float64(),
+    },
     "backlog": {
         "page": pa.string(),
         "day": TIME,

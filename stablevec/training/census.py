@@ -72,7 +72,8 @@ def take_census(
     A page of the window also has the evidence in the `earlier` backlog.
     """
     with progress("Counting pairs", 3) as advance:
-        sessions = screen.events(shards).parts.kept(if_free=True)
+        shards = screen.events(shards).kept_if_free()
+        sessions = shards.parts
         visits, bots = _visits(sessions), 0
         longest, busiest = (
             _most(visits.lengths, 0.5, BOT_RATIO),

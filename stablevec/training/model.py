@@ -19,10 +19,13 @@ class Model:
     census: Census
     training: Training
     given: np.ndarray | None = None
+    mapped: tuple[np.ndarray, np.ndarray] | None = None  # the trained ones, in other coordinates
 
     @cached_property
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
         """Embeddings and context vectors, a row a page. The latter may have no columns."""
+        if self.mapped:
+            return self.mapped
         if self.given is not None:
             return self.given, self.given[:, :0]
         census = self.census

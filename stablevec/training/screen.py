@@ -1,4 +1,4 @@
-"""What a model may not learn from, and which pages it may not name."""
+"""What a model may not learn from, which pages it may not name, and which names are one page."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from stablevec import clock
-from stablevec.compute.arrays import positions
+from stablevec.compute.arrays import positions, without
+from stablevec.compute.grouping import take
 from stablevec.events.batch import NO_NAMES
 from stablevec.events.shards import Shard, Shards
 from stablevec.options import SENSITIVE_NAME, Admission
@@ -27,17 +28,23 @@ class Screen:
     forgotten_pages: NameTest | None = None
     # Each page that a revert withdrew, and the end of the window that had brought it.
     withdrawn: Mapping[str, datetime] = field(default_factory=dict)
+    first_names: Mapping[str, str] = field(default_factory=dict)  # of the pages that were renamed
+    starts: Mapping[str, int] = field(default_factory=dict)  # before which a page is hidden
+    share: float = 1  # of the clients, that are let through
 
     def events(self, shards: Shards) -> Shards:
-        """Without forgotten clients, and without the events that brought the withdrawn pages."""
+        """With each page under its first name, and without the events that are kept out.
+
+        Those are forgotten clients', and those that brought the withdrawn pages.
+        """
         parts = shards.parts
         if is_forgotten := self.forgotten_clients:
             parts = parts.map(lambda shard: shard.of_clients(~is_forgotten(shard.clients)))
-        if self.withdrawn:
-            starts = np.array([*map(clock.micros, self.withdrawn.values()), 0])
-            starts = starts[positions(shards.pages, pa.array(list(self.withdrawn)))]
-            parts = parts.map(partial(_from_each_pages_start, starts))
-        return replace(shards, parts=parts)
+        if self.share < 1:
+            parts = parts.map(partial(Shard.sample, share=self.share))
+        ends = {page: clock.micros(end) for page, end in self.withdrawn.items()}
+        shards = _starting_at(ends, replace(shards, parts=parts))
+        return _starting_at(self.starts, _merged(self.first_names, shards))
 
     def named(self, pages: pa.StringArray, clients: np.ndarray, admission: Admission) -> np.ndarray:
         """Whether each page's name may be stored, given how many `clients` visited it."""
@@ -59,6 +66,30 @@ class Screen:
 
 
 OPEN = Screen()
+
+
+def _merged(first_names: Mapping[str, str], shards: Shards) -> Shards:
+    """The events of each later name go to its first one, which is added if the window lacks it."""
+    found = positions(shards.pages, pa.array([*first_names], pa.string()))
+    if not len(later := np.flatnonzero(found >= 0)):
+        return shards
+    firsts = pa.array([*first_names.values()], pa.string()).take(found[later])
+    pages = pa.concat_arrays([shards.pages, without(firsts.unique(), shards.pages)])
+    number = np.arange(len(shards.pages), dtype=np.int32)
+    number[later] = positions(firsts, pages)
+
+    def renumbered(shard: Shard) -> Shard:
+        page = take(number, shard["page"])
+        return replace(shard, pages=pages, columns=shard.columns | {"page": page})
+
+    return replace(shards, parts=shards.parts.map(renumbered), pages=pages)
+
+
+def _starting_at(starts: Mapping[str, int], shards: Shards) -> Shards:
+    if not starts:
+        return shards
+    times = np.array([*starts.values(), -(2**62)])[positions(shards.pages, pa.array([*starts]))]
+    return replace(shards, parts=shards.parts.map(partial(_from_each_pages_start, times)))
 
 
 def _from_each_pages_start(starts: np.ndarray, shard: Shard) -> Shard:

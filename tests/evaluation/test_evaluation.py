@@ -8,7 +8,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
-from logs import SMALL, app_log, contents, day, read, section, sections_log, shuffled, table, visits
+from logs import (
+    SMALL,
+    app_log,
+    contents,
+    day,
+    opaque,
+    read,
+    section,
+    sections_log,
+    shuffled,
+    table,
+    visits,
+    with_new_names,
+)
 
 from stablevec import InputError, Store, clock
 from stablevec.demo import bank
@@ -53,6 +66,27 @@ def test_drift_tells_a_refresh_from_a_retrain(sections, cli):
     assert len(json.loads(cli(*arguments, "--format", "json").out)[0]["changed"]) > 100
 
 
+def test_drift_calls_for_a_new_space_when_only_a_trace_of_its_pages_is_left(sections):
+    events = later()
+    names = opaque(events["page"].to_pylist())
+    found = sections.drift(pa.concat_tables([with_new_names(events, names, 0), events[::200]]))
+    assert (found.verdict, found.few_known) == ("train a new space", True)
+    assert "renamed" in str(found)
+
+
+def test_no_thresholds_are_recommended_that_match_less_than_the_defaults(store):
+    rng = np.random.default_rng(0)
+    names = [f"{family * 14}{number}" for family in "abcd" for number in range(10)]
+    points = rng.normal(size=(4, 200)).repeat(10, 0) + 0.4 * rng.normal(size=(40, 200))
+    points[0] = rng.normal(size=200)  # the one false match
+    pq.write_table(
+        pa.table({"page": names, "embedding": [*points]}), file := store.path.with_name("v.parquet")
+    )
+    rows = store.import_vectors("a", file).evaluate_matcher()
+    (best,) = rows.filter(rows["recommended"]).to_pylist()
+    assert best["matched"] >= 30
+
+
 def test_the_mirror_table_tells_a_good_log_from_a_bad_one(sections):
     good, bad = (
         sections.evaluate_mirror(e, mirrors=["ridge", "svd"]) for e in (later(), shuffled(later()))
@@ -78,7 +112,8 @@ def test_calibration_counts_false_and_missed_matches():
     pages |= {f"the-other-long-family-{c * 7}": axes[1] for c in "abc"}  # 0.24 apart
     pages["the-other-long-family-ddddddd"] = axes[2]
     vectors = np.array([*pages.values()])
-    rows = calibrate(Frozen(pa.array(pages), vectors, vectors, {})).to_pylist()
+    own, exact = np.arange(len(pages)), np.zeros(len(pages))
+    rows = calibrate(Frozen(pa.array(pages), vectors, vectors, {}, own, exact)).to_pylist()
     counts = {
         r["max_distance"]: (r["matched"], r["false"], r["missed"])
         for r in rows

@@ -37,11 +37,11 @@ def shown(page, where, first, sessions):
     return visits(section(where), first, first + 30, sessions, seed, clients=500, always=[page])
 
 
-def refreshed(store, *extra, until=(60,)):
+def refreshed(store, *extra, until=(60,), **options):
     events = app_log(*extra)
     space = store.train("app", events, until=day(30), **SMALL)
     for number in until:
-        space.refresh(events, until=day(number))
+        space.refresh(events, until=day(number), **options)
     return space
 
 
@@ -114,13 +114,21 @@ def test_pages_alike_in_name_only_are_not_matched(store):
 )
 def test_a_single_namesake_needs_the_mirror_to_agree(store, where, sessions, origin):
     extra = shown(CAMPAIGN("oct"), "loans", 0, 60), shown(CAMPAIGN("nov"), where, 30, sessions)
-    assert refreshed(store, *extra).explain(CAMPAIGN("nov")).origin == origin
+    assert refreshed(store, *extra, min_certainty=1).explain(CAMPAIGN("nov")).origin == origin
+
+
+@pytest.mark.parametrize(("where", "origin"), [("loans", "renamed"), ("funds", "mirrored")])
+def test_a_like_name_makes_a_successor_only_among_the_same_neighbours(store, where, origin):
+    extra = shown(CAMPAIGN("oct"), "loans", 0, 60), shown(CAMPAIGN("nov"), where, 30, 60)
+    space = refreshed(store, *extra)
+    assert space.explain(CAMPAIGN("nov")).origin == origin
+    assert set(space.similar(CAMPAIGN("nov"), 4)["page"].to_pylist()) & set(section(where))
 
 
 def test_a_copy_does_not_confirm_its_source(store):
     months = [("oct", 0, 60), ("nov", 30, 60), ("dec", 60, 5)]
     extra = [shown(CAMPAIGN(month), "loans", first, count) for month, first, count in months]
-    space = refreshed(store, *extra, until=(60, 90))
+    space = refreshed(store, *extra, until=(60, 90), min_certainty=1)
     assert space.explain(CAMPAIGN("nov")).origin == "matched"
     last = space.explain(CAMPAIGN("dec"))
     assert (len(last.candidates), last.reason) == (2, "too few events")
@@ -167,7 +175,7 @@ def test_the_papers_rule_goes_by_names_alone(store):
         found = {row["page"]: row["origin"] for row in run.decisions.to_pylist()}
         return found[CAMPAIGN("nov")], found[lone(2)]
 
-    assert origins() == ("mirrored", "matched")
+    assert origins(min_certainty=1) == ("mirrored", "matched")
     assert origins(preset="paper", mirror="svd") == ("matched", "mirrored")
     assert Placing.of({"preset": "paper"}).mirror == "gru"
 

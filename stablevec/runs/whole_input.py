@@ -6,6 +6,7 @@ A silence is the time from one day's last event to the next event, or to an end 
 
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -61,10 +62,12 @@ def record(history: History, events: WindowEvents | None) -> dict[str, Any]:
             changed[day] = count
     long = (each for each in days.silences if _length(each) >= DAY)
     still = (each for each in long if any(_meet(each, gap) for gap in days.accepted))
+    gaps = {*still, *days.new_gaps()}
+    usual = (_length(each) for each in days.silences[1:-1] if each not in gaps)
     return {
         "days": changed,
-        "longest_silence": max(map(_length, days.silences[1:-1]), default=timedelta(0)),
-        "gaps": [Gap(**gap._asdict()) for gap in sorted({*still, *days.new_gaps()})],
+        "longest_silence": max(usual, default=timedelta(0)),
+        "gaps": [Gap(**gap._asdict()) for gap in sorted(gaps)],
     }
 
 
@@ -82,7 +85,7 @@ class _Days:
         self._commits = {day: commit for run, commit in runs for day in run.days}
         self.accepted = sorted({gap.interval for run, _ in runs for gap in run.gaps})
         recorded = [run.longest_silence for run, _ in runs if run.longest_silence is not None]
-        self._longest = max(recorded or self._usual_silences())
+        self._longest = max([*(recorded or self._usual_silences()), _habit(self.accepted)])
 
     def new_gaps(self) -> list[Interval]:
         """A space's first input is taken as it is. Documents come in bursts, so have no rate."""
@@ -131,7 +134,16 @@ class _Days:
         done = max(ends, default=clock.EPOCH)
         short = [each for each in self.silences[1:-1] if _length(each) <= HOLIDAY]
         earlier = [_length(each) for each in short if each.until <= done]
-        return [timedelta(0), *earlier, *sorted(map(_length, short))[-3:-2]]
+        return [*earlier, _habit(short)]
+
+
+def _habit(silences: list[Interval]) -> timedelta:
+    """The longest silence that has come three times. One outage must not excuse the next.
+
+    Of those that overlap, the last counts. They are in order.
+    """
+    apart = [one for one, later in pairwise(silences) if not _meet(one, later)] + silences[-1:]
+    return max(sorted(map(_length, apart))[:-2], default=timedelta(0))
 
 
 def _by_day(events: WindowEvents) -> tuple[dict[date, int], list[Interval]]:

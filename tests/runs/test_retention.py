@@ -76,7 +76,7 @@ def test_ninety_days_with_a_missing_a_repeated_and_a_late_file(store, tmp_path):
             space.pool(folder, as_of=day(today), allow_partial=True)
         arrived = {number for arrival, number in arrivals.values() if arrival <= today}
         assert_right(space, arrived, today)
-    assert refused == [51]  # once a silent day is accepted, the next is taken for a holiday
+    assert refused == [51, 81]
 
     whole = store.train("whole", LOG, until=day(30), **SMALL)
     whole.refresh(LOG, every="30d", until=day(120))

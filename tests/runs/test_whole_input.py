@@ -89,6 +89,15 @@ def test_a_gap_accepted_at_the_end_is_asked_about_only_if_it_grows(busy):
     assert len(busy.pool(without(BUSY, (57, 60.3)), as_of=day(61)).gaps) == 1
 
 
+def test_an_accepted_outage_is_usual_only_after_three(busy):
+    holed = without(BUSY, *((first, first + 1) for first in (35, 45, 55, 65)))
+    for end in (40, 50, 60):
+        with pytest.raises(InputError, match="has no events from"):
+            busy.pool(holed, as_of=day(end), method="mean")
+        busy.pool(holed, as_of=day(end), method="mean", allow_partial=True)
+    assert len(busy.pool(holed, as_of=day(70)).gaps) == 3
+
+
 def test_a_holiday_does_not_stop_a_shop_that_has_closed_before(store):
     shop = without(BUSY, (10, 15), (40, 46), (70, 85))
     space = store.train("app", shop, until=day(30), **SMALL)

@@ -1,4 +1,4 @@
-"""Mirrors, the matcher, the gate and drift, on real logs and on generated ones."""
+"""Mirrors, the matcher, the gate and drift, on real logs."""
 
 import argparse
 import sys
@@ -11,7 +11,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from logs import DAY, START, generate
 from measure import header, row, run
 from peer import Vectors
 
@@ -123,43 +122,13 @@ def drift(store: Store, logs: dict[str, pa.Table]) -> None:
         row(name, ", ".join(verdicts), *np.sum(counts, axis=0))
 
 
-def compounding(store: Store, churn: float) -> None:
-    """Every four weeks, some pages get new, unrelated names. Their old vectors are the truth."""
-    events, rng = generate(4_000_000, 2000), np.random.default_rng(0)
-    pages = events["page"].combine_chunks().dictionary_encode()
-    month = rng.integers(1, 1 + round(1 / churn), len(pages.dictionary))
-    aliases = pa.array([rng.bytes(8).hex() for _ in month])
-    days = (events["timestamp"].to_numpy() - START).astype(np.int64) / DAY
-    renamed = days >= 28 * month[pages.indices]
-    events = with_pages(events, pc.if_else(renamed, aliases.take(pages.indices), events["page"]))
-
-    def error(space: Space, number: int) -> str:
-        stored = dict(zip(*Vectors.of(space), strict=True))
-        pairs = zip(
-            *(n.filter(month == number).to_pylist() for n in (aliases, pages.dictionary)),
-            strict=True,
-        )
-        misses = [stored[new] - stored[old] for new, old in pairs if {new, old} <= stored.keys()]
-        return f"{np.square(misses).mean() / np.var([*stored.values()], axis=0).mean():.2f}"
-
-    monthly, once = (train(store, events, until=str(START + 28 * DAY)) for _ in range(2))
-    once.refresh(
-        events,
-        until=monthly.refresh(events, every="28d", until=str(START + 364 * DAY))[-1].effective_at,
-    )
-    row(f"{churn:.0%}", *(error(monthly, number) for number in range(1, 13)), error(once, 12))
-
-
 def main(scratch: Path, data: Path, parts: list[str]) -> None:
     files = sorted(data.glob("*/events.parquet"))
     logs = {file.parent.name: pq.read_table(file).sort_by("timestamp") for file in files}
     for part in (matches, gate, drift, mirrors):
         if part.__name__ in parts:
             part(Store(scratch / part.__name__), logs)
-    if "generated" in parts:
-        header("renamed each time", *range(1, 13), "12, in one refresh")
-        for churn in (0.01, 0.04):
-            compounding(Store(scratch / "generated"), churn)
+    if "names" in parts:
         seconds, gigabytes, _ = run(sys.executable, "-c", MATCHING)
         print(f"\nMatching 5,000 names against 200,000: {seconds:.1f} s, {gigabytes:.2f} GB")
 
@@ -168,7 +137,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of NAME/events.parquet logs")
     parser.add_argument(
-        "--parts", nargs="+", default=["matches", "gate", "drift", "mirrors", "generated"]
+        "--parts", nargs="+", default=["matches", "gate", "drift", "mirrors", "names"]
     )
     with tempfile.TemporaryDirectory() as folder:
         main(Path(folder), **vars(parser.parse_args()))

@@ -45,7 +45,10 @@ def best_placed(frozen: Frozen, recent: np.ndarray) -> np.ndarray:
     order = np.argsort(frozen.errors, kind="stable")
     traffic, visited = np.cumsum(recent[order]), np.cumsum(recent[order] > 0)
     enough = (traffic >= LEAST_SHARE * traffic[-1]) & (visited >= min(LEAST_ANCHORS, visited[-1]))
-    return order[: max(enough.argmax() + 1, np.count_nonzero(frozen.errors == 0))]
+    if (count := enough.argmax() + 1) <= (exact := np.count_nonzero(frozen.errors == 0)):
+        return order[:exact]
+    # With such turnover a fresh model learns when a page lived, so only the living can anchor.
+    return order[:count][recent[order[:count]] > 0]
 
 
 def choose_anchors(

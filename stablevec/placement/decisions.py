@@ -45,6 +45,7 @@ class Frozen:
         A true vector lies as far from the centre as its estimate does, and further by the error.
         """
         spread = np.square(vectors - self.centre).mean(1) + errors
+        spread = np.minimum(spread, self.spread + errors)  # or drifting off would score well
         return float(events @ errors / (events @ spread + 1e-30))
 
     def first_name(self, page: str) -> str:

@@ -87,6 +87,8 @@ def mirror_pages(task: Task, rehearsal: Task | None = None) -> Mirrored:
     expected, ranked = _expected(evidence, shortfall)
     confidence = (1 - expected).clip(-1, 1)
     errors, _ = _expected(evidence, np.log(misses + INHERITED * rehearsal.errors[hidden] + 1e-12))
+    # Anchors that are all off in the same way agree well with each other, and pass their error on.
+    errors = np.maximum(errors, rehearsal.errors[hidden].mean())
 
     linear = Ridge.fit(fresh[task.anchors[:4000]], task.embeddings[:4000])
     mse, weights = misses.mean(), rehearsal.model.census.events[rehearsal.anchors[hidden]]

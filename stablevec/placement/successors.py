@@ -28,7 +28,7 @@ SHORTLIST = 8
 BLOCK, CANDIDATES, CONTROLS = 2048, 3072, 1024
 SIBLINGS = 3
 # What a pair needs to be called a rename, however good its odds.
-LEAST_EVENTS, MOST_RATIO, LONGEST_GAP = 10, 3, 0.1
+LEAST_EVENTS, MOST_RATIO, LONGEST_GAP, MOST_LEFT = 10, 3, 0.1, 0.05
 
 
 class Successor(NamedTuple):
@@ -222,6 +222,7 @@ class _Search:
                 survey.events[survey.rows[[new, old]]].min() >= LEAST_EVENTS
                 and 1 / MOST_RATIO < ratio < MOST_RATIO
                 and lives.start[new] - lives.end[old] < LONGEST_GAP
+                and lives.late_rate[old] < MOST_LEFT * lives.last_rate[old]
             )
             certainty = min(chances[at].max(), rechecked[at, checked.old[at] == old].sum())
             clients, neighbours, names = found.likeness[at, order[0]].tolist()

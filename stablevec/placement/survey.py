@@ -31,6 +31,7 @@ class Lives(NamedTuple):
     end: np.ndarray  # 1 if it has not stopped
     first_rate: np.ndarray  # events for each unit of time, after its start
     last_rate: np.ndarray  # and before its end
+    late_rate: np.ndarray  # and after it
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,8 @@ class Survey:
         # Traffic changes with the seasons, so only that near the change of names is compared.
         first = rate(start, np.searchsorted(elapsed, elapsed[start] + 0.25))
         last = rate(np.searchsorted(elapsed, elapsed[end] - 0.25), end)
-        return Lives(elapsed[start], elapsed[end], first, last)
+        late = after[np.arange(len(end)), end] / np.maximum(1 - elapsed[end], 1 / BINS)
+        return Lives(elapsed[start], elapsed[end], first, last, late)
 
     @property
     def newcomers(self) -> np.ndarray:

@@ -240,7 +240,7 @@ def test_the_report_is_one_file_in_which_names_stay_text(store, cli, tmp_path):
     events = app_log(*parts)
     space = store.train("app", events, until=day(30), **SMALL)
     assert Page(space.report()).tags.count("svg") == 2
-    space.refresh(events)
+    space.refresh(events, min_certainty=1)  # so that the page is matched, and has candidates
     page = Page((tmp_path / cli("report", "app").out.strip()).read_text())
     assert (page.tags.count("svg"), "script" in page.tags, new in page.texts) == (5, False, True)
     assert {link[0] for link in page.links} == {"#"}

@@ -221,7 +221,7 @@ class _Search:
             plausible = (
                 survey.events[survey.rows[[new, old]]].min() >= LEAST_EVENTS
                 and 1 / MOST_RATIO < ratio < MOST_RATIO
-                and lives.start[new] - lives.end[old] < LONGEST_GAP
+                and abs(lives.start[new] - lives.end[old]) < LONGEST_GAP
                 and lives.late_rate[old] < MOST_LEFT * lives.last_rate[old]
             )
             certainty = min(chances[at].max(), rechecked[at, checked.old[at] == old].sum())

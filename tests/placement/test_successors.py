@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from logs import SMALL, day, linked_log, opaque, vectors, with_new_names
 
@@ -58,6 +59,17 @@ def test_a_page_that_is_really_new_is_no_successor(store, log):
     events = log.filter(~np.where(late, np.isin(pages, PAGES[:10]), np.isin(pages, PAGES[10:20])))
     run = store.train("app", events, until=day(30), **SMALL).refresh(events)
     assert (run.scores.renamed, run.scores.mirrored) == (0, 10)
+
+
+def test_a_page_that_lived_long_beside_another_is_no_successor(app, store, log):
+    """Half of the pages are renamed, and one of those goes on under both names for two weeks."""
+    names = opaque(PAGES[::2])
+    renamed = with_new_names(log, names, 45)
+    page, time = pc.field("page"), pc.field("timestamp")
+    both = log.filter((page == "p0") & (time >= day(45)) & (time < day(60)))
+    app.refresh(pa.concat_tables([renamed, both]))
+    assert len(inferred(store)) > 20
+    assert "p0" not in inferred(store)
 
 
 def test_the_search_in_blocks_and_shards_changes_no_pair(app, log, monkeypatch):

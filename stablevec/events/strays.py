@@ -19,8 +19,9 @@ def plausible_days(batches: Parts[Batch], times: Interval, open_end: bool) -> tu
     Late ones count as stray only if they would set an `open_end`: a log may also start again.
     """
     origin, last = (clock.micros(each) // DAY for each in times)
-    if (length := last - origin + 1) <= YEAR:
+    if last - origin <= YEAR:
         return times, 0
+    length = last - origin + 1
     counts = np.zeros(length, np.int64)
     for more in batches.map(lambda each: np.bincount(each["time"] // DAY - origin, None, length)):
         counts += more

@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from stablevec import clock
-from stablevec.clock import Interval
+from stablevec.clock import DAY, Interval
 from stablevec.compute.arrays import positions
+from stablevec.compute.jit import kernel
 from stablevec.errors import GateError
 from stablevec.events.shards import Shard
 from stablevec.events.windows import WindowEvents
@@ -40,11 +41,19 @@ def newest_coverage(
 
 def _count_by_age(shard: Shard, pages: pa.StringArray, interval: Interval) -> np.ndarray:
     """For each day, from the interval's end back, its events on unknown pages and on known ones."""
-    since, until = map(clock.micros, interval)
-    inside, days = interval.holds(shard["time"]), (until - since) // clock.DAY + 1
-    known = (positions(shard.pages, pages) >= 0)[shard["page"][inside]]
-    age = (until - 1 - shard["time"][inside]) // clock.DAY
-    return np.bincount(2 * age + known, minlength=2 * days).reshape(days, 2)
+    known = (positions(shard.pages, pages) >= 0).astype(np.int32)
+    return _count(shard["time"], shard["page"], known, *map(clock.micros, interval))
+
+
+@kernel
+def _count(
+    time: np.ndarray, page: np.ndarray, known: np.ndarray, since: int, until: int
+) -> np.ndarray:
+    counts = np.zeros(((until - since) // DAY + 1, 2), np.int64)
+    for at, when in enumerate(time):
+        if since <= when < until:
+            counts[(until - 1 - when) // DAY, known[page[at]]] += 1
+    return counts
 
 
 def check_gate(history: History, run: Snapshot) -> None:

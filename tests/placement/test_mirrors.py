@@ -21,7 +21,9 @@ def model():
 def task_for(model, frozen, **options):
     anchors = np.random.default_rng(0).permutation(np.arange(20, model.census.size))
     halves = np.hsplit(frozen[anchors].astype(np.float32), 2)
-    return Task(model, anchors, *halves, np.zeros(len(anchors)), 0, np.arange(20), Placing(**options))
+    return Task(
+        model, anchors, *halves, np.zeros(len(anchors)), 0, np.arange(20), Placing(**options)
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,40 @@
+"""What comes back from a call. That of a run or an erasure is also what its manifest records."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from stablevec.results.clients import Segmentation, Snapshot
+from stablevec.results.pages import (
+    Alignment,
+    Explanation,
+    MirrorScore,
+    PageRun,
+    PageScores,
+    SkippedRename,
+)
+from stablevec.results.runs import Gap, Run, Tally, Window
+from stablevec.results.upkeep import Erasure, Migration, Rewrite
+
+Change = Annotated[
+    PageRun | Snapshot | Segmentation | Erasure | Migration, Field(discriminator="kind")
+]
+
+__all__ = [
+    "Alignment",
+    "Change",
+    "Erasure",
+    "Explanation",
+    "Gap",
+    "Migration",
+    "MirrorScore",
+    "PageRun",
+    "PageScores",
+    "Rewrite",
+    "Run",
+    "Segmentation",
+    "SkippedRename",
+    "Snapshot",
+    "Tally",
+    "Window",
+]

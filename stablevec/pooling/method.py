@@ -9,10 +9,12 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
+from stablevec import clock
 from stablevec.events.shards import Shard
 from stablevec.options import Pooling
 
 State = dict[str, np.ndarray]  # matrices, by name
+Instants = datetime | np.ndarray  # one time for all clients, or each one's own in microseconds
 
 
 class Material(NamedTuple):
@@ -55,8 +57,13 @@ class Method(ABC):
         return []
 
     @abstractmethod
-    def encode(self, events: Shard, as_of: datetime) -> np.ndarray:
+    def encode(self, events: Shard, as_of: Instants) -> np.ndarray:
         """A float32 row for each client of `events`, which all count.
 
         Their "page" is a row of `vectors`, or -1 for a page without one.
         """
+
+
+def micros_of(instants: Instants, clients: int) -> np.ndarray:
+    """Each client's time, in microseconds."""
+    return np.full(clients, clock.micros(instants)) if isinstance(instants, datetime) else instants

@@ -4,7 +4,6 @@ A profile is its own state. With the times of the client's first and last event,
 worked out from it again, so an earlier profile and the events since give the present one.
 """
 
-from datetime import datetime
 from functools import cache, cached_property
 from typing import NamedTuple, Self
 
@@ -17,7 +16,7 @@ from stablevec.compute.arrays import positions
 from stablevec.compute.jit import read_only
 from stablevec.events.shards import Shard
 from stablevec.options import Pooling
-from stablevec.pooling.method import Material, Method, State
+from stablevec.pooling.method import Instants, Material, Method, State, micros_of
 from stablevec.pooling.running import advance_peaks, advance_sums, compressed
 from stablevec.pooling.traits import fit_traits, traits_of, with_moved
 
@@ -57,18 +56,19 @@ class Term(NamedTuple):
 class Past(NamedTuple):
     """Some clients' profiles as of an earlier time. A client without one has zeros, and NEVER."""
 
-    as_of: datetime
+    as_of: Instants
     embeddings: np.ndarray
     first_event: np.ndarray
     last_event: np.ndarray
 
     @classmethod
-    def none(cls, as_of: datetime, clients: int, dim: int) -> Self:
+    def none(cls, as_of: Instants, clients: int, dim: int) -> Self:
         never = np.full(clients, NEVER)
         return cls(as_of, np.zeros((clients, dim), np.float32), never, never)
 
     def of_clients(self, some: slice) -> Self:
-        return type(self)(self.as_of, *(each[some] for each in self[1:]))
+        as_of = micros_of(self.as_of, len(self.embeddings))[some]
+        return type(self)(as_of, *(each[some] for each in self[1:]))
 
 
 class Profile(Method):
@@ -135,32 +135,34 @@ class Profile(Method):
     def dim(self) -> int:
         return len(self.coordinates)
 
-    def encode(self, events: Shard, as_of: datetime, past: Past | None = None) -> np.ndarray:
+    def encode(self, events: Shard, as_of: Instants, past: Past | None = None) -> np.ndarray:
         """The profiles that the `events`, in time order, make of those of the `past`.
 
         A client who has a past needs no events.
         """
         earlier = past or Past.none(as_of, len(events.clients), self.dim)
+        now = micros_of(as_of, len(events.clients))
         out = np.empty((len(events.clients), self.dim), np.float32)
 
         def some(start: int, stop: int) -> None:
             own = earlier.of_clients(slice(start, stop))
-            self._advance(events.slice(start, stop), as_of, own, out[start:stop])
+            self._advance(events.slice(start, stop), now[start:stop], own, out[start:stop])
 
         parallel.over_rows(some, events.offsets + CLIENT_WORK * np.arange(len(events.offsets)))
         return out
 
-    def _advance(self, events: Shard, as_of: datetime, past: Past, out: np.ndarray) -> None:
-        now, then = clock.micros(as_of), clock.micros(past.as_of)
+    def _advance(self, events: Shard, now: np.ndarray, past: Past, out: np.ndarray) -> None:
+        then = micros_of(past.as_of, len(now))
         first, last = first_and_last(events, past.first_event, past.last_event)
-        ages, tenure = (now - events["time"]) / clock.DAY, (now - first) / clock.DAY
+        ages = (np.repeat(now, np.diff(events.offsets)) - events["time"]) / clock.DAY
+        tenure = (now - first) / clock.DAY
         elapsed, facts = (now - then) / clock.DAY, self._describe(events, past.last_event)
 
         @cache
         def fading(half_life: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             """What is left of each event, what turns an old rate into a sum, and a sum into one."""
             years_then = _years(np.maximum(tenure - elapsed, 0), half_life)
-            kept = years_then * 0.5 ** (elapsed / half_life)
+            kept = years_then * np.exp2(elapsed / -half_life)
             return np.exp2(ages / -half_life), kept, 1 / _years(tenure, half_life)
 
         column, before = 0, read_only(past.embeddings)
@@ -169,7 +171,7 @@ class Profile(Method):
             rows, weights = read_only(facts[term.row]), left * facts[term.weight]
             added = events.offsets, rows, weights, term.table
             if term.peak:
-                advance_peaks(before, 0.5 ** (elapsed / term.half_life), *added, column, out)
+                advance_peaks(before, np.exp2(elapsed / -term.half_life), *added, column, out)
             else:
                 advance_sums(before, kept, *added, to_rate, column, out)
             column += term.table.shape[1]

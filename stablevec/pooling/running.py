@@ -78,7 +78,7 @@ def _add(rows: np.ndarray, weights: np.ndarray, table: np.ndarray, sums: np.ndar
 @kernel
 def advance_peaks(
     before: np.ndarray,
-    kept: float,
+    kept: np.ndarray,
     offsets: np.ndarray,
     rows: np.ndarray,
     weights: np.ndarray,
@@ -89,9 +89,9 @@ def advance_peaks(
     """The largest, in each coordinate, of the earlier row times `kept` and of each event."""
     peaks = np.empty(table.shape[1], np.float32)
     for client in range(len(out)):
-        earlier, result = before[client, column:], out[client, column:]
+        earlier, result, left = before[client, column:], out[client, column:], kept[client]
         for k in range(len(peaks)):
-            peaks[k] = earlier[k] * kept
+            peaks[k] = earlier[k] * left
         for at in range(offsets[client], offsets[client + 1]):
             if rows[at] >= 0:
                 row, weight = np.uint64(rows[at]), np.float32(weights[at])

@@ -1,13 +1,11 @@
 """The mean of the vectors of a client's events, each weighted by the time spent on its page."""
 
-from datetime import datetime
-
 import numpy as np
 
 from stablevec import clock
 from stablevec.compute.jit import kernel
 from stablevec.events.shards import Shard
-from stablevec.pooling.method import Method
+from stablevec.pooling.method import Instants, Method, micros_of
 from stablevec.pooling.sums import sum_by_client
 
 LONE_SECONDS = 30.0  # for a session whose events all have one time
@@ -17,21 +15,22 @@ LEAST_SECONDS = 0.001  # so that a client's weights never sum to zero
 class TimeWeighted(Method):
     extras = ("session", "dwell")
 
-    def encode(self, events: Shard, as_of: datetime) -> np.ndarray:
+    def encode(self, events: Shard, as_of: Instants) -> np.ndarray:
         cap = clock.span(self.recipe.max_dwell or "").total_seconds()
         columns = events["time"], events["opens"], events["dwell"]
-        return sum_by_client(events, self.vectors, _time_spent(*columns, clock.micros(as_of), cap))
+        until = np.repeat(micros_of(as_of, len(events.clients)), np.diff(events.offsets))
+        return sum_by_client(events, self.vectors, _time_spent(*columns, until, cap))
 
 
 @kernel
 def _time_spent(
-    time: np.ndarray, opens: np.ndarray, dwell: np.ndarray, until: int, cap: float
+    time: np.ndarray, opens: np.ndarray, dwell: np.ndarray, until: np.ndarray, cap: float
 ) -> np.ndarray:
     """The seconds of each event.
 
-    An event's `dwell` counts if it has one, up to `until`. Else it takes the gap to its session's
-    next time, at most `cap`, shared with the events at its own. A session's last events have no
-    gap, and take the mean of its others.
+    An event's `dwell` counts if it has one, up to its `until`. Else it takes the gap to its
+    session's next time, at most `cap`, shared with the events at its own. A session's last events
+    have no gap, and take the mean of its others.
     """
     seconds, last = np.empty(len(time)), 0
     while last < len(time):
@@ -49,6 +48,6 @@ def _time_spent(
             seconds[at] = total / (tied - first) if tied > first else min(LONE_SECONDS, cap)
         for at in range(first, last):
             if len(dwell) and dwell[at] >= 0:
-                seconds[at] = min(dwell[at], (until - time[at]) / 1e6)
+                seconds[at] = min(dwell[at], (until[at] - time[at]) / 1e6)
             seconds[at] = max(seconds[at], LEAST_SECONDS)
     return seconds

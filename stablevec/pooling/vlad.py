@@ -1,6 +1,5 @@
 """VLAD (Jégou et al., 2010): for each of K centres, the sum of its pages' offsets from it."""
 
-from datetime import datetime
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +8,7 @@ from threadpoolctl import threadpool_limits
 from stablevec.errors import InputError
 from stablevec.events.shards import Shard
 from stablevec.options import Pooling
-from stablevec.pooling.method import Material, Method, State
+from stablevec.pooling.method import Instants, Material, Method, State
 from stablevec.pooling.sums import sum_by_client
 
 
@@ -33,7 +32,7 @@ class Vlad(Method):
     def dim(self) -> int:
         return self.state["centres"].size
 
-    def encode(self, events: Shard, as_of: datetime) -> np.ndarray:
+    def encode(self, events: Shard, as_of: Instants) -> np.ndarray:
         offsets, centre = self._offsets
         return sum_by_client(events, offsets, blocks=centre, dim=self.dim, unit=True)
 

@@ -8,6 +8,7 @@ PAGES = 5_000_000
 NAMES = 20_000_000  # distinct in a log that is read in shards, rare ones too
 VALUES = 1_000_000_000  # pages times dim
 CLIENTS = 50_000_000
+SEGMENTS = 100
 KEY_BYTES = 16_384
 
 

@@ -15,7 +15,7 @@ from stablevec.errors import StoreError
 from stablevec.filesystem import Location
 from stablevec.options import SENSITIVE_NAME, Pooling
 from stablevec.progress import progress
-from stablevec.results import PageRun, Run, Snapshot
+from stablevec.results import PageRun, Run, Segmentation, Snapshot
 from stablevec.storage import traces
 from stablevec.storage.checked import verify
 from stablevec.storage.commits import CommitLog
@@ -81,9 +81,9 @@ def audit(log: CommitLog) -> Audit:
         _check_strays(layout, commits, listed, lingering, result)
         for space in space_names(commits):
             history = History(layout, commits, space)
-            for check in (_check_versions, _check_names, _check_snapshots):
+            for check in (_check_versions, _check_names, _check_snapshots, _check_segments):
                 result.problems.extend(dict.fromkeys(check(history)))
-            advance(len(history.entries(PageRun)) + len(history.entries(Snapshot)))
+            advance(len(history.entries(Run)))
         _check_forgotten(History(layout, commits, ""), result)
     failed = {problem.check for problem in result.problems}
     result.passed.extend(check for check in CHECKS if check not in failed)
@@ -215,6 +215,14 @@ def _check_snapshots(history: History) -> Iterator[Finding]:
             yield from _check_rows(name, rows, "as_of", run, history.dim(run.pooling))
 
 
+def _check_segments(history: History) -> Iterator[Finding]:
+    for run, commit in history.entries(Segmentation):
+        for rows in _load(history.layout.file(commit, "segments"), "centre", "weights"):
+            for column in rows.columns:
+                name = f"{run.space} with {run.outcome}"
+                yield from _check_vectors(name, column, history.dim(run.pooling))
+
+
 def _check_forgotten(store: History, result: Audit) -> None:
     try:
         redactor = Redactor.of(store)
@@ -238,16 +246,21 @@ def _check_forgotten(store: History, result: Audit) -> None:
 def _check_rows(
     name: str, rows: pa.Table, time_column: str, run: PageRun | Snapshot, dim: int
 ) -> Iterator[Finding]:
-    def every(condition: pa.ChunkedArray) -> bool:
-        return pc.all(condition.fill_null(False), min_count=0).as_py()
-
-    if not every(pc.equal(pc.list_value_length(rows["embedding"]), dim)):
-        yield Finding("finite", f"{name} has a vector that is not {dim} values long.")
-    if not every(pc.is_finite(pc.list_flatten(rows["embedding"]))):
-        yield Finding("finite", f"{name} has a value that is not finite.")
+    yield from _check_vectors(name, rows["embedding"], dim)
     stamps = {
         time_column: run.as_of if isinstance(run, Snapshot) else run.effective_at,
         "version": run.version,
     }
-    if not all(every(pc.equal(rows[column], value)) for column, value in stamps.items()):
+    if not all(_every(pc.equal(rows[column], value)) for column, value in stamps.items()):
         yield Finding("time order", f"{name} has a row stamped with another time or version.")
+
+
+def _check_vectors(name: str, vectors: pa.ChunkedArray, dim: int) -> Iterator[Finding]:
+    if not _every(pc.equal(pc.list_value_length(vectors), dim)):
+        yield Finding("finite", f"{name} has a vector that is not {dim} values long.")
+    if not _every(pc.is_finite(pc.list_flatten(vectors))):
+        yield Finding("finite", f"{name} has a value that is not finite.")
+
+
+def _every(condition: pa.ChunkedArray) -> bool:
+    return pc.all(condition.fill_null(False), min_count=0).as_py()

@@ -6,13 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stablevec import clock
 from stablevec.compute.neighbours import nearest
 from stablevec.errors import InputError
-from stablevec.results import Explanation, PageRun, Run, Snapshot
+from stablevec.results import Explanation, PageRun, Run, Segmentation, Snapshot
 from stablevec.storage.history import Entry, History
-from stablevec.storage.in_effect import in_effect_at
 from stablevec.storage.schemas import from_lists
+from stablevec.storage.snapshots import served
 
 
 def up_to(history: History, version: int | None) -> list[Entry[PageRun]]:
@@ -32,18 +31,9 @@ def pending(history: History) -> pa.Table:
 
 
 def clients(history: History, pooling: str, moment: datetime) -> pa.Table:
-    dates = [run.as_of for run, _ in history.snapshots(pooling) if run.as_of <= moment]
-    if not dates:
-        raise InputError(
-            f'{history.space} has no "{pooling}" snapshot by {clock.show(moment)} '
-            f"(poolings: {', '.join(history.poolings) or 'none'})."
-        )
-    entries = in_effect_at(history, pooling, moment)
-    if not entries or entries[0].run.pruned:
-        fate = "was pruned" if entries else "is built on reverted pages. Pool as of now"
-        raise InputError(f'The "{pooling}" snapshot as of {clock.show(dates[-1])} {fate}.')
+    snapshot = served(history, pooling, moment)
     columns = ["client_id", "as_of", "embedding", "version", "events", "coverage"]
-    return history.read("clients", entries, columns).slice(0, entries[0].run.clients)
+    return history.read("clients", [snapshot], columns).slice(0, snapshot.run.clients)
 
 
 def similar(history: History, page: str, top: int, version: int | None) -> pa.Table:
@@ -86,7 +76,7 @@ def runs(history: History) -> pa.Table:
             "outcome": run.outcome,
         }
         for run, commit in history.entries(Run)
-        if isinstance(run, PageRun | Snapshot)
+        if isinstance(run, PageRun | Snapshot | Segmentation)
     ]
     return pa.Table.from_pylist(rows)
 

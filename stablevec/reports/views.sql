@@ -154,3 +154,23 @@ CREATE OR REPLACE VIEW client_embeddings AS
 SELECT space, pooling, client_id, as_of, embedding, version, events, coverage, commit_id
 FROM stored_rows('clients')
 WHERE version IS NOT NULL AND commit_id IN (SELECT commit_id FROM standing_snapshots());
+
+-- The newest centres of each pooling and k.
+CREATE OR REPLACE VIEW segments AS
+SELECT space, pooling, k, segment, fitted_as_of, centre, weights, bias, commit_id
+FROM stored_rows('segments') JOIN (
+    SELECT commit_id, until AS fitted_as_of FROM runs() WHERE kind = 'segments'
+    QUALIFY number = max(number) OVER (PARTITION BY space, change ->> 'pooling', change ->> 'k')
+) USING (commit_id);
+
+-- A client is in the segment with the nearest centre, in every snapshot from the fitted one on.
+CREATE OR REPLACE VIEW client_segments AS
+SELECT space, pooling, k, client_id, as_of, list_position(scores, list_max(scores)) AS segment, commit_id
+FROM (
+    SELECT *, [list_inner_product(embedding, rule.weights) + rule.bias FOR rule IN rules] AS scores
+    FROM client_embeddings JOIN (
+        SELECT space, pooling, k, fitted_as_of, list({weights: weights, bias: bias} ORDER BY segment) AS rules
+        FROM segments GROUP BY ALL
+    ) USING (space, pooling)
+    WHERE as_of >= fitted_as_of
+);

@@ -19,7 +19,7 @@ from stablevec.storage.manifest import Commit
 from stablevec.storage.schemas import ROW_GROUP, SCHEMAS
 
 # The tables without which a space's pages are still whole, and a run can still be made.
-DISPENSABLE = ("inputs", "pending", "backlog", "ledger", "seen")
+DISPENSABLE = ("inputs", "pending", "backlog", "ledger", "seen", "segments")
 
 Files = dict[tuple[str, str], Entry[Run]]  # by commit id and key
 

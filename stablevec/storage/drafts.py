@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from stablevec.compute import parallel
 from stablevec.filesystem import Location
-from stablevec.results import Erasure, PageRun, Run, Snapshot
+from stablevec.results import Erasure, PageRun, Run, Segmentation, Snapshot
 from stablevec.storage import parquet
 from stablevec.storage.history import History
 from stablevec.storage.layout import EMPTY, Layout, table_of
@@ -21,7 +21,7 @@ from stablevec.storage.scaffold import empty_file
 from stablevec.storage.schemas import FORGOTTEN, SCHEMAS
 from stablevec.storage.traces import without_traces
 
-Kind = TypeVar("Kind", PageRun, Snapshot, Erasure)
+Kind = TypeVar("Kind", PageRun, Snapshot, Segmentation, Erasure)
 Write: TypeAlias = Callable[[Iterable[pa.Table]], DataFile]
 # A table, its parts, or a function that calls `Write` where the parts are, as on a Spark executor.
 # An amended manifest is bytes.

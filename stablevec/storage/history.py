@@ -12,7 +12,7 @@ import pyarrow as pa
 from stablevec import clock
 from stablevec.errors import InputError, StoreError
 from stablevec.options import Pooling
-from stablevec.results import Change, Erasure, PageRun, Rewrite, Run, Snapshot
+from stablevec.results import Change, Erasure, PageRun, Rewrite, Run, Segmentation, Snapshot
 from stablevec.storage import parquet
 from stablevec.storage.checked import verify_once
 from stablevec.storage.layout import Layout
@@ -42,7 +42,7 @@ class History:
 
     @cached_property
     def _by_kind(self) -> dict[type[Run], list[Entry]]:
-        found: dict[type[Run], list[Entry]] = {Run: [], PageRun: [], Snapshot: []}
+        found: dict[type[Run], list[Entry]] = defaultdict(list)
         for entry in live_runs(self.commits):
             if entry.run.space == self.space:
                 found[Run].append(entry)
@@ -206,6 +206,12 @@ class History:
     def first_snapshot(self, pooling: str) -> Entry[Snapshot] | None:
         """The snapshot that froze the pooling's recipe, reading options and state."""
         return next((e for e in self.entries(Snapshot) if e.run.pooling == pooling), None)
+
+    @cached_property
+    def segmentations(self) -> dict[tuple[str, int], Entry[Segmentation]]:
+        """The newest centres of each pooling and k, unless `prune` removed them as damaged."""
+        newest = {(each.run.pooling, each.run.k): each for each in self.entries(Segmentation)}
+        return {key: each for key, each in newest.items() if each.commit.files["segments"].rows}
 
     def is_sound(self, commit: Commit, key: str) -> bool:
         """Whether one of a commit's files is as it was written."""

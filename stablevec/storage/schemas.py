@@ -83,6 +83,14 @@ _COLUMNS = {
         "last_event": TIME,
         "checksum": pa.int64(),
     },
+    "segments": {
+        "pooling": pa.string(),
+        "k": pa.int64(),
+        "segment": pa.int64(),
+        "centre": pa.list_(pa.float64()),
+        "weights": pa.list_(pa.float64()),
+        "bias": pa.float64(),
+    },
     "inputs": {
         "path": pa.string(),
         "bytes": pa.int64(),

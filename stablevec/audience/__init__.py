@@ -1,0 +1,1 @@
+"""What client vectors say about clients: who is alike, which groups there are, and why."""

@@ -1,164 +1,179 @@
-"""The offline store behind `get_historical_features`: DuckDB's, with our views joined by key."""
+"""The offline store: it joins our views by key, and hands all else to the store that reads it."""
 
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Callable
 from datetime import datetime
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
-from feast import FeatureView, OnDemandFeatureView, RepoConfig
-from feast.infra.offline_stores import offline_utils
-from feast.infra.offline_stores.duckdb import DuckDBOfflineStore, DuckDBOfflineStoreConfig
-from feast.infra.offline_stores.offline_store import RetrievalJob, RetrievalMetadata
+from feast import FeatureView, RepoConfig
+from feast.data_source import DataSource
+from feast.errors import FeastOfflineStoreInvalidName
+from feast.feature_logging import LoggingConfig, LoggingSource
+from feast.inference import update_data_sources_with_inferred_event_timestamp_col
+from feast.infra.offline_stores.duckdb import DuckDBOfflineStoreConfig
+from feast.infra.offline_stores.offline_store import OfflineStore, RetrievalJob
 from feast.infra.registry.base_registry import BaseRegistry
+from feast.repo_config import OFFLINE_STORE_CLASS_FOR_TYPE, get_offline_config_from_type
+from pydantic import Field, ValidationError, field_validator, model_validator
 
-from stablevec import clock
-from stablevec.errors import InputError
-from stablevec.feast.compat import ArrowRetrievalJob
-from stablevec.feast.join import look_up
+from stablevec.errors import InputError, StablevecError
+from stablevec.feast.offline_request import Request
+from stablevec.feast.others import GUIDE, OtherStore, source_of
+from stablevec.feast.retrieval import Retrieval, StablevecRetrievalJob
 from stablevec.feast.views import StoredView
-
-ROW = "stablevec_row"
 
 
 class StablevecOfflineStoreConfig(DuckDBOfflineStoreConfig):
+    """`others` holds the settings of the offline store for the views that are not stablevec's.
+
+    Settings hold passwords, and pydantic quotes the input when a validator raises a `ValueError`,
+    which `InputError` is. So these validators raise `StablevecError`, and name no value.
+    """
+
     type: str = "stablevec.feast.offline.StablevecOfflineStore"
+    others: Any = Field(None, repr=False)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _check(cls, settings: Any, validate: Callable[[Any], Any]) -> Any:
+        try:
+            return validate(settings)
+        except ValidationError as error:
+            remedy = f"Another store's settings belong under `others`, {GUIDE}."
+            raise StablevecError(f"{_faults('offline_store', error)} {remedy}") from None
+
+    @field_validator("others")
+    @classmethod
+    def _parse_others(cls, others: Any) -> Any:
+        if not isinstance(others, dict | str) and (others is None or hasattr(others, "type")):
+            return others
+        settings = others if isinstance(others, dict) else {"type": others}
+        try:
+            kind = get_offline_config_from_type(str(settings.get("type")))
+        except (FeastOfflineStoreInvalidName, ValueError):
+            kind = None
+        if kind is None or issubclass(kind, cls):
+            known = ", ".join(sorted(OFFLINE_STORE_CLASS_FOR_TYPE))
+            raise StablevecError(
+                f"`offline_store.others.type` must name one of Feast's offline stores ({known}), "
+                "or give the full path of another store's class."
+            )
+        try:
+            return kind(**{str(key): value for key, value in settings.items()})
+        except ValidationError as error:
+            raise StablevecError(_faults("offline_store.others", error)) from None
+
+    def __getattr__(self, name: str) -> Any:
+        """Feast's sources read their connection's settings from the repo's offline store, at
+        times without asking that store, as when an on-demand view's schema is inferred."""
+        if name.startswith("_") or name == "others":
+            raise AttributeError(name)
+        return getattr(self.others, name)
 
 
-class StablevecOfflineStore(DuckDBOfflineStore):
+def _faults(block: str, error: ValidationError) -> str:
+    """What is wrong with each setting. A key is cut short, since `password:x` is one key."""
+    faults = []
+    for fault in error.errors():
+        keys = [re.split(r"\W", str(key))[0] for key in fault["loc"]]
+        # A store's own validator may quote the value in its message.
+        reason = "Invalid value" if "error" in fault.get("ctx", {}) else fault["msg"]
+        faults.append(f"`{'.'.join([block, *keys])}`: {reason}.")
+    return f"feature_store.yaml has wrong settings. {' '.join(faults)}"
+
+
+def _by_source(method: str) -> Any:
+    """A method that is answered by the store which reads its `data_source`."""
+
+    def call(config: RepoConfig, data_source: DataSource, *args: Any, **named: Any) -> Any:
+        other = OtherStore.reading(data_source, config)
+        return getattr(other.store, method)(other.config, data_source, *args, **named)
+
+    return staticmethod(call)
+
+
+def _by_others(method: str) -> Any:
+    """A method that is answered by the store under `others`."""
+
+    def call(config: RepoConfig, *args: Any, **named: Any) -> Any:
+        other = OtherStore.named_in(config)
+        return getattr(other.store, method)(other.config, *args, **named)
+
+    return staticmethod(call)
+
+
+class StablevecOfflineStore(OfflineStore):
+    supports_filter_by_created_timestamp = True
+
+    pull_latest_from_table_or_query = _by_source("pull_latest_from_table_or_query")
+    pull_all_from_table_or_query = _by_source("pull_all_from_table_or_query")
+    get_table_column_names_and_types_from_data_source = _by_source(
+        "get_table_column_names_and_types_from_data_source"
+    )
+    compute_monitoring_metrics = _by_source("compute_monitoring_metrics")
+    get_monitoring_max_timestamp = _by_source("get_monitoring_max_timestamp")
+    ensure_monitoring_tables = _by_others("ensure_monitoring_tables")
+    save_monitoring_metrics = _by_others("save_monitoring_metrics")
+    query_monitoring_metrics = _by_others("query_monitoring_metrics")
+    clear_monitoring_baseline = _by_others("clear_monitoring_baseline")
+
     @staticmethod
     def get_historical_features(
         config: RepoConfig,
         feature_views: list[FeatureView],
         feature_refs: list[str],
-        entity_df: pd.DataFrame | str,
+        entity_df: pd.DataFrame | str | None,
         registry: BaseRegistry,
         project: str,
         full_feature_names: bool = False,
         filter_by_created_timestamp: bool = False,
         **time_range: datetime,
     ) -> RetrievalJob:
-        if time_range or not isinstance(entity_df, pd.DataFrame):
-            raise InputError("entity_df must be a DataFrame of join keys and event_timestamp.")
-        time = offline_utils.infer_event_timestamp_from_entity_df(dict(entity_df.dtypes))
-        keys = {key for view in feature_views for key in _join_keys(view)}
-        offline_utils.assert_expected_columns_in_entity_df(dict(entity_df.dtypes), keys, time)
-        if pd.api.types.is_numeric_dtype(entity_df[time]) and len(entity_df):
-            raise InputError(f'"{time}" holds numbers. Convert them with pandas.to_datetime.')
-        times = pd.to_datetime(entity_df[time], utc=True, cache=entity_df[time].dtype == object)
-        labels = entity_df.assign(**{time: times})
         asked = feature_views, feature_refs, full_feature_names, filter_by_created_timestamp
-        return StablevecRetrievalJob(Retrieval(config, registry, project, labels, time, *asked))
+        request = Request(config, registry, project, *asked)
+        if isinstance(entity_df, pd.DataFrame):
+            return StablevecRetrievalJob(Retrieval.of_labels(request, entity_df))
+        request.check_without_dataframe(entity_df)
+        if request.is_all_theirs():
+            return request.hand_over(entity_df, **time_range)
+        return StablevecRetrievalJob(Retrieval.of_query(request, str(entity_df)))
 
+    def validate_data_source(self, config: RepoConfig, data_source: DataSource) -> None:
+        other = OtherStore.reading(data_source, config)
+        other.store.validate_data_source(other.config, data_source)
+        # Feast does this next with our config, which Snowflake's and Redshift's sources refuse.
+        update_data_sources_with_inferred_event_timestamp_col([data_source], other.config)
 
-@dataclass(frozen=True)
-class Retrieval:
-    """One call of `get_historical_features`. `time` names the labels' time column."""
-
-    config: RepoConfig
-    registry: BaseRegistry
-    project: str
-    labels: pd.DataFrame
-    time: str
-    views: list[FeatureView]
-    refs: list[str]
-    full_names: bool
-    by_commit_time: bool
-    known_at: datetime | None = None
-
-    def run(self) -> pa.Table:
-        """The labels, in their order, with each view's features beside them."""
-        result = pa.Table.from_pandas(self.labels, preserve_index=False).replace_schema_metadata()
-        labels, names = result, self._columns()
-        for view in self.views:
-            prefix = f"{view.projection.name_to_use()}:"
-            refs = [ref for ref in self.refs if ref.startswith(prefix)]
-            features = [ref.removeprefix(prefix) for ref in refs]
-            ours = StoredView.is_ours(view)
-            found = self._ours(view, features, labels) if ours else self._stock(view, refs)
-            for ref, column in zip(refs, found.columns, strict=True):
-                result = result.append_column(names[ref], column)
-        return result
-
-    def _columns(self) -> dict[str, str]:
-        """The result's column for each reference to a view's feature."""
-        views = {view.projection.name_to_use(): view for view in self.views}
-        owners = dict.fromkeys(self.labels.columns, "entity_df")
-        for ref in self.refs:
-            source, _, feature = ref.partition(":")
-            if view := views.get(source):
-                alias = view.projection.name_alias or view.name
-                name = f"{alias}__{feature}" if self.full_names else feature
-                if name in owners:
-                    raise InputError(_clash(name, owners[name], ref, self.full_names))
-                owners[name] = ref
-        return {ref: name for name, ref in owners.items()}
-
-    def _ours(self, view: FeatureView, features: list[str], labels: pa.Table) -> pa.Table:
-        if view.projection.version_tag == 0:
-            self._check_still_served(view)
-        # A label without a time gets the least integer, at which nothing is in effect.
-        times = self.labels[self.time].dt.as_unit("us").array.asi8
-        stored = StoredView.of(view, self.config, self.known_at)
-        keys = labels[_join_keys(view)[0]].combine_chunks()
-        return look_up(stored, keys, times, features, view.ttl, self.by_commit_time)
-
-    def _check_still_served(self, first: FeatureView) -> None:
-        """Applying an unchanged view makes Feast serve it from the table of its first version."""
-        latest = self.registry.get_feature_view(first.name, self.project)
-        if not latest.current_version_number and sorted(latest.schema) != sorted(first.schema):
+    @staticmethod
+    def offline_write_batch(
+        config: RepoConfig,
+        feature_view: FeatureView,
+        table: pa.Table,
+        progress: Callable[[int], Any] | None,
+    ) -> None:
+        if StoredView.is_ours(feature_view):
             raise InputError(
-                f"{first.name}@v0 can no longer be served, since Feast has given its online table "
-                "to the view's latest version. Read that version."
+                f"Feast cannot write to {feature_view.name}, since only stablevec's own runs "
+                "write to a store."
             )
+        other = OtherStore.reading(source_of(feature_view), config)
+        if type(other.store).offline_write_batch is OfflineStore.offline_write_batch:
+            raise NotImplementedError(
+                f"Feast's {type(other.store).__name__} cannot write rows. "
+                f"Write them to the source of {feature_view.name} yourself."
+            )
+        other.store.offline_write_batch(other.config, feature_view, table, progress)
 
-    def _stock(self, view: FeatureView, refs: list[str]) -> pa.Table:
-        """Feast's join loses the order of the labels, so they carry their row numbers."""
-        labels = self.labels[[*_join_keys(view), self.time]].reset_index(drop=True)
-        labels[ROW] = np.arange(len(labels))
-        job = DuckDBOfflineStore.get_historical_features(
-            self.config,
-            [view],
-            refs,
-            labels,
-            self.registry,
-            self.project,
-            True,
-            self.by_commit_time,
-        )
-        return job.to_arrow().sort_by(ROW).drop_columns(list(labels.columns))
-
-
-class StablevecRetrievalJob(ArrowRetrievalJob):
-    """What `get_historical_features` returns: Feast's job, with `known_at`."""
-
-    def __init__(self, retrieval: Retrieval) -> None:
-        self._retrieval, refs = retrieval, retrieval.refs
-        times = retrieval.labels[retrieval.time].dropna()
-        metadata = RetrievalMetadata(
-            features=refs,
-            keys=[name for name in retrieval.labels.columns if name != retrieval.time],
-            min_event_timestamp=times.min().to_pydatetime(warn=False) if len(times) else None,
-            max_event_timestamp=times.max().to_pydatetime(warn=False) if len(times) else None,
-        )
-        derived = OnDemandFeatureView.get_requested_odfvs(
-            refs, retrieval.project, retrieval.registry
-        )
-        super().__init__(retrieval.run, retrieval.config, derived, retrieval.full_names, metadata)
-
-    def known_at(self, when: clock.When) -> "StablevecRetrievalJob":
-        """The same request, answered from what stablevec had committed by that wall-clock time."""
-        return StablevecRetrievalJob(replace(self._retrieval, known_at=clock.instant(when)))
-
-
-def _clash(column: str, first: str, second: str, full_names: bool) -> str:
-    """Online, Feast hands an on-demand view one of two such inputs in place of both."""
-    remedy = "Pass `full_feature_names=True`, here and when you read online."
-    remedy = "Give one another name, or read it by itself." if full_names else remedy
-    return f'{first} and {second} would share the column "{column}". {remedy}'
-
-
-def _join_keys(view: FeatureView) -> list[str]:
-    """The view's join keys, as the labels name them."""
-    renamed = view.projection.join_key_map
-    return [renamed.get(column.name, column.name) for column in view.entity_columns]
+    @staticmethod
+    def write_logged_features(
+        config: RepoConfig,
+        data: pa.Table | Path,
+        source: LoggingSource,
+        logging_config: LoggingConfig,
+        registry: BaseRegistry,
+    ) -> None:
+        other = OtherStore.reading(logging_config.destination.to_data_source(), config)
+        other.store.write_logged_features(other.config, data, source, logging_config, registry)

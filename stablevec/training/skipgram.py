@@ -132,9 +132,16 @@ def _push(
 
 
 def _axes(vectors: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The damped eigenvalues, and the eigenvectors, of one side's second moment."""
-    scaled = vectors * np.sqrt(draws / draws.sum()).astype(np.float32)[:, None]
-    spread, basis = np.linalg.eigh(scaled.T @ scaled)
+    """The damped eigenvalues, and the eigenvectors, of one side's second moment.
+
+    A space with fewer pages than dimensions leaves coordinates at zero. Those get no axis, since
+    the time to find the axes grows with the cube of their number.
+    """
+    used = vectors.any(0)
+    scaled = vectors.compress(used, 1) * np.sqrt(draws / draws.sum()).astype(np.float32)[:, None]
+    spread, axes = np.linalg.eigh(scaled.T @ scaled)
+    basis = np.zeros((len(used), len(spread)), np.float32)
+    basis[used] = axes
     return np.maximum(spread, 0) + DAMPING * np.median(np.abs(spread)), basis
 
 

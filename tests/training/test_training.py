@@ -149,3 +149,11 @@ def test_a_log_with_nothing_to_learn_is_refused(store):
     with pytest.raises(InputError, match="Nothing to train on"):
         store.train("app", table([("c", "p", day(0))]))
     assert not store.path.exists()
+
+
+def test_dimensions_beyond_the_pages_change_nothing_and_cost_no_axes(events, monkeypatch):
+    corpus, eigh, sizes = Corpus(None, census_of(events).association, list), np.linalg.eigh, []
+    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: sizes.append(len(matrix)) or eigh(matrix))
+    narrow, wide = (skipgram.fit(corpus, Training(dim=dim))[:, :dim] for dim in (40, 300))
+    np.testing.assert_allclose(wide @ wide.T, narrow @ narrow.T, atol=1e-2)
+    assert max(sizes) == len(wide) + 1  # one coordinate is the bias

@@ -84,7 +84,7 @@ def _check(path: str, pages: pa.StringArray, vectors: np.ndarray) -> None:
 def _table(path: Location, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
     """A column of keys and one of vectors: lists, or text as an embedding service's gets saved."""
     columns = {"key": Column(KEYS, "name"), "vector": Column(VECTORS, "raw")}
-    for chunk in chunks_of(path, Wanted(columns, encoding=encoding)):
+    for chunk in chunks_of(path, Wanted(columns, encoding=encoding, exact_spaces=True)):
         limits.check_vocabulary(chunk.first + chunk.rows, 1, FEWER)
         keys, lists = chunk.read().columns
         if is_text(lists.type):

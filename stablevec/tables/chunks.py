@@ -85,7 +85,8 @@ class Chunk:
                 case "text":
                     return keys.with_nulls(values.cast(pa.string()))
                 case _:
-                    return keys.to_numbers(values, "int64" if kind == "integer" else "float64")
+                    number_type = "int64" if kind == "integer" else "float64"
+                    return keys.to_numbers(values, number_type, label)
 
 
 def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -35,6 +35,7 @@ class Wanted:
     date_order: str | None = None
     midnights_are_dates: bool = False  # whether a time at midnight stands for its whole day
     header: tuple[str, ...] = ()  # the names of the columns of a CSV file that has no header
+    exact_spaces: bool = False  # whether a CSV value keeps its padding and no-break spaces
     is_row: Callable[[list[str]], bool] | None = None  # tells such a file's rows from its comments
 
     @property

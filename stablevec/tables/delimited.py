@@ -22,7 +22,8 @@ from stablevec.tables.columns import Selection, Wanted, fold, select
 from stablevec.tables.files import open_text, partitions_of
 from stablevec.tables.quotes import standard_quotes
 
-TITLE_LINES = 50
+BOM, NO_BREAK_SPACE = "\ufeff", "\u00a0"
+TITLE_LINES = 50  # the header must be among a file's first lines
 BLOCK = 1 << 22  # characters that are read at once
 LONGEST_VALUE = 1 << 24  # characters between two quotes
 SEPARATORS = (",", ";", "\t", "|", "::")
@@ -31,7 +32,7 @@ TIME = re.compile(r"\s*(\d{9,19}(\.\d+)?|\d+[-/.]\d+[-/.]\d+([ T]\d+:\d.*)?)\s*"
 
 
 class _Header(NamedTuple):
-    lines: int  # how many come before the rows
+    above: list[str]  # the lines before the first row: any titles, and the header itself
     separator: str
     names: list[str]
 
@@ -43,14 +44,14 @@ class _Header(NamedTuple):
 
 def read_csv(path: Location, wanted: Wanted) -> Iterator[Chunk]:
     with open_text(path, wanted.encoding, newline="") as text:
-        lines = [line.removeprefix("\ufeff") for line in islice(text, TITLE_LINES)]
+        lines = [line.removeprefix(BOM) for line in islice(text, TITLE_LINES)]
         if not any(line.strip() for line in lines):
             raise InputError(f"{path} is empty.")
         header = _header(lines, wanted, str(path))
         selection = select(wanted, str(path), header.names, partitions_of(path))
-        blocks = _blocks("".join(lines[header.lines :]), text, header, str(path))
+        blocks = _blocks("".join(lines[len(header.above) :]), text, header, str(path))
         tables = parallel.stream(partial(_parse, header, str(path)), blocks, ahead=1)
-        yield from in_chunks(selection, map(partial(_needed, selection, header.separator), tables))
+        yield from in_chunks(selection, map(partial(_needed, selection, header), tables))
 
 
 def read_lines(path: Location, wanted: Wanted) -> Iterator[Chunk]:
@@ -74,7 +75,7 @@ def _header(lines: list[str], wanted: Wanted, source: str) -> _Header:
     """The first line with all the wanted names, else the one with the most, unless it is data."""
     splits = []
     for number, line in enumerate(lines, 1):
-        splits += [_Header(number, each, _fields(line, each)) for each in SEPARATORS]
+        splits += [_Header(lines[:number], each, _fields(line, each)) for each in SEPARATORS]
         if any(
             wanted.matches(names) == len(wanted.required)
             for *_, names in splits[-len(SEPARATORS) :]
@@ -86,9 +87,9 @@ def _header(lines: list[str], wanted: Wanted, source: str) -> _Header:
     is_data = bool(times) and (not wanted.matches(best.names) or wanted.matches([*times]) > 0)
     if wanted.matches(best.names) == len(wanted.required) and not is_data:
         return best
-    for number, separator, fields in splits:
+    for above, separator, fields in splits:
         if len(fields) == len(wanted.header) and (not wanted.is_row or wanted.is_row(fields)):
-            return _Header(number - 1, separator, list(wanted.header))
+            return _Header(above[:-1], separator, list(wanted.header))
     if is_data:  # which a message must not show
         raise InputError(
             f"{source} has no header. Name its {len(best.names)} columns with `columns`, in their "
@@ -105,7 +106,7 @@ def _fields(line: str, separator: str) -> list[str]:
 
 def _blocks(start: str, text: TextIO, header: _Header, source: str) -> Iterator[tuple[int, bytes]]:
     """`start` and the rest of the text as whole rows in UTF-8, each block with its first line."""
-    line = header.lines + 1
+    line = len(header.above) + 1
     while (more := text.read(BLOCK) + text.readline()) or start:
         block = (start + more).replace(header.separator, header.delimiter)
         content, start = standard_quotes(block, header.delimiter)
@@ -120,7 +121,8 @@ def _parse(header: _Header, source: str, block: tuple[int, bytes]) -> pa.Table:
     uneven: list[pyarrow.csv.InvalidRow] = []
 
     def on_uneven(row: pyarrow.csv.InvalidRow) -> str:
-        if not row.text.strip(f' \t"{header.delimiter}'):
+        blank = not row.text.strip(f' \t"{header.delimiter}')
+        if blank or row.text.removeprefix(BOM).strip() in map(str.strip, header.above):
             return "skip"
         uneven.append(row)
         return "error"
@@ -148,13 +150,43 @@ def _parse(header: _Header, source: str, block: tuple[int, bytes]) -> pa.Table:
         raise
 
 
-def _needed(selection: Selection, separator: str, rows: pa.Table) -> pa.Table:
-    _check_quotes(selection, separator, rows)
+def _needed(selection: Selection, header: _Header, rows: pa.Table) -> pa.Table:
+    """The needed columns of the rows, without repeated headers and stray spaces."""
+    _check_quotes(selection, header.separator, rows)
+    rows, wanted = _without_headers(rows), selection.wanted
     values = {name: rows[name] for name in selection.needed}
+    if not wanted.exact_spaces:
+        # Times and documents nearly always hold spaces, and their own readers deal with them.
+        spaced = {
+            n for role, n in selection.columns.items() if wanted.kind(role) in ("time", "text")
+        }
+        values |= {name: _trimmed(values[name]) for name in values.keys() - spaced}
     # Padding around the names shows that padding around the values is layout too.
     if any(name != name.strip() for name in rows.column_names):
         values = {name: pc.utf8_trim_whitespace(column) for name, column in values.items()}
     return pa.table(values)
+
+
+def _without_headers(rows: pa.Table) -> pa.Table:
+    """Exports that were joined end to end repeat the header, each perhaps after a BOM."""
+    first, *others = rows.column_names
+    repeats = pa.scalar(True)
+    for name, column in zip(others, rows.columns[1:], strict=True):
+        if not pc.any(repeats := pc.and_(repeats, pc.equal(column, name))).as_py():
+            return rows
+    spellings = pa.array([first, BOM + first, f'{BOM}"{first}"'])
+    return rows.filter(pc.invert(pc.and_(repeats, pc.is_in(rows[0], spellings))))
+
+
+def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """With plain spaces in place of no-break ones, and no spaces or tabs at either end."""
+
+    def has(byte: bytes) -> bool:
+        return any(has_byte(chunk, byte) for chunk in text.chunks)
+
+    if has(NO_BREAK_SPACE.encode()[-1:]):
+        text = pc.replace_substring(text, NO_BREAK_SPACE, " ")
+    return pc.ascii_trim(text, " \t") if has(b" ") or has(b"\t") else text
 
 
 def _check_quotes(selection: Selection, separator: str, rows: pa.Table) -> None:

@@ -10,7 +10,7 @@ from stablevec.filesystem import locate
 from stablevec.tables import DataFrame, FilePath, Source
 from stablevec.tables.columns import Column, Wanted
 from stablevec.tables.files import blamed_on, format_of, open_text, plain_ending
-from stablevec.tables.sources import read_batches
+from stablevec.tables.sources import read_batches, resolve
 
 Ids = str | int | Iterable[str | int] | DataFrame
 
@@ -38,5 +38,11 @@ def read_ids(clients: Ids, file: FilePath | None) -> pa.StringArray:
 
 
 def _column(table: Source) -> list[object]:
-    batches = read_batches(table, Wanted({"id": Column(("client_id", "id"), "id")}))
-    return [each for batch in batches for each in batch["id"].drop_null().to_pylist()]
+    """An id that a CSV file pads comes in both spellings, since a store may hold either."""
+    source, column = resolve(table), {"id": Column(("client_id", "id"), "id")}
+    return [
+        each
+        for exact in (False, True)
+        for batch in read_batches(source, Wanted(column, exact_spaces=exact))
+        for each in batch["id"].drop_null().to_pylist()
+    ]

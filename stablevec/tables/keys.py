@@ -45,14 +45,21 @@ def to_ids(column: pa.Array, label: str) -> pa.DictionaryArray:
     return _decoded_by(encoded, ids)
 
 
-def to_numbers(column: pa.Array, kind: str) -> pa.Array:
+def to_numbers(column: pa.Array, kind: str, label: str) -> pa.Array:
     """The values as numbers of the Arrow type `kind`. Text may have a decimal comma."""
     if is_text(column.type):
         column = with_nulls(pc.utf8_trim_whitespace(column.cast(pa.string())))
         if has_byte(column, b","):  # one before three digits may part thousands, so it stays
             column = pc.replace_substring_regex(column, r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2")
         column = _without_zero_fraction(column)
-    return column.cast(kind)
+    try:
+        return column.cast(kind)
+    except pa.ArrowInvalid:
+        number, example = ("whole number", "1200") if kind == "int64" else ("number", "1200.5")
+        raise InputError(
+            f"{label} holds a value that cannot be read as a {number}. Write it as {example}, "
+            "without a unit or a thousands separator."
+        ) from None
 
 
 def with_nulls(text: pa.Array, spellings: Sequence[str] = NULLS) -> pa.Array:

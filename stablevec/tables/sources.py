@@ -21,7 +21,7 @@ from stablevec.tables.parquet import read_parquet
 IN_MEMORY = "The table"
 
 
-def read_batches(source: Source, wanted: Wanted) -> Iterator[pa.RecordBatch]:
+def read_batches(source: Files | Source, wanted: Wanted) -> Iterator[pa.RecordBatch]:
     """The wanted columns of all the source's rows."""
     return (chunk.read() for chunk in open_source(resolve(source), wanted)[1])
 

@@ -15,6 +15,9 @@ from logs import SMALL, day, log_of, read, rows_in, rows_of, table
 
 from stablevec import InputError, clock
 from stablevec.tables import delimited
+from stablevec.tables.columns import Column, Wanted
+from stablevec.tables.ids import read_ids
+from stablevec.tables.sources import read_batches
 
 NOON = "2024-01-01T12:00:00"
 
@@ -196,3 +199,46 @@ def test_an_error_gives_the_file_and_row_but_not_the_rows_content(
     with pytest.raises(InputError, match=f"{name}.*{place}") as refusal:
         rows_of(tmp_path, **options)
     assert "bob" not in str(refusal.value) and "example" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+@pytest.mark.parametrize(
+    "top",
+    [
+        "client_id,page,timestamp\n",
+        '"client_id","page","timestamp"\r\n',
+        "Weekly clicks\n\nclient_id,page,timestamp\n",
+    ],
+)
+def test_exports_that_were_joined_end_to_end_are_read_as_one(tmp_path, top, encoding):
+    exports = [
+        f"{top}{client},page,{NOON}\n".encode(encoding) for client in ("a", "client_id", "c")
+    ]
+    (tmp_path / "a.csv").write_bytes(b"".join(exports))
+    log = log_of(tmp_path)
+    assert [row[0] for row in rows_in(log)] == ["a", "client_id", "c"] and not log.left_out
+
+
+PADDED = ["my cards", " my cards ", "my cards\xa0", "my\xa0cards", "my cards\t"]
+
+
+@pytest.mark.parametrize(
+    ("ending", "exact", "names"),
+    [("csv", False, ["my cards"] * 5), ("csv", True, PADDED), ("parquet", False, PADDED)],
+)
+@pytest.mark.parametrize("page_column", ["page", "lower(page)"])
+def test_stray_spaces_in_csv_make_no_new_name(tmp_path, ending, exact, names, page_column):
+    wanted = Wanted({"page": Column((page_column,), "name")}, exact_spaces=exact)
+    (batch,) = read_batches(saved(tmp_path, ending, [("c", p, NOON) for p in PADDED]), wanted)
+    assert batch["page"].to_pylist() == names
+
+
+def test_a_padded_id_in_a_list_stands_for_both_spellings(tmp_path):
+    file = saved(tmp_path, "csv", [("c7 ",), ("c8",)], ["client_id"])
+    assert read_ids([], file).to_pylist() == ["c7", "c8", "c7 "]
+
+
+def test_a_value_that_is_no_number_is_refused_with_an_example(tmp_path):
+    names = ("client_id", "page", "timestamp", "amount")
+    with pytest.raises(InputError, match=r'"amount".*as 1200\.5.*row 2'):
+        rows_of(saved(tmp_path, "csv", [("c", "p", NOON, n) for n in ("3", "1,200")], names))

@@ -17,12 +17,12 @@ from stablevec.tables.columns import Kind
 
 
 class Extra(NamedTuple):
-    """A column that events may have beside client, page and time. `<role>_column` names it."""
+    """An optional column beside client, page and time. The option `<role>_column` names it."""
 
     kind: Kind
     usual: str  # the column that is read, if there is one, unless users name another
     missing: np.generic  # what stands for an event without a value
-    code: Callable[[pa.Array], pa.Array] = lambda values: values
+    code: Callable[[pa.Array], pa.Array] = lambda values: values  # turns its values into numbers
 
 
 def _hashed(ids: pa.DictionaryArray) -> pa.Array:
@@ -77,10 +77,10 @@ class Batch(Events):
 
     source: str = ""
     first: int = 0  # how many rows of the source come before its own
-    stamp: int = 0  # the time that its documents were given for want of dates
+    stamp: int = 0  # the time given to its documents, if they have no dates
 
     def where(self, keep: np.ndarray) -> Self:
-        """The pages keep their numbers, so some may be left without events."""
+        """The events that `keep` marks. Pages keep their numbers, even if they lose all events."""
         if keep.all():
             return self
         columns = {role: values[keep] for role, values in self.columns.items()}
@@ -97,7 +97,7 @@ NOTHING = Batch(
 
 
 def code_clicks(rows: pa.RecordBatch) -> tuple[Batch, Counter[str]]:
-    """The rows that have a client, a page and a time, and how many have only some of them."""
+    """A batch of the rows that have a client, a page and a time, and a count of incomplete rows."""
     client, page = (filled(rows[role].indices, -1) for role in ("client", "page"))
     columns = {"client": client, "page": page, "time": filled(rows["time"], 0)}
     for role in EXTRAS.keys() & rows.column_names:

@@ -16,9 +16,10 @@ CLICKS = {
 
 
 def wanted_by(reading: Reading, extras: Collection[str], present: Collection[str] = ()) -> Wanted:
-    """A column that is None in `reading` is looked for, and one that is "" is not read.
+    """What to read for the client, page and time, and for the roles in `extras`.
 
-    The columns of the roles in `present` must exist, but their values are not used.
+    A column that is None in `reading` is looked for, and one that is "" is not read. The columns
+    of the roles in `present` must exist, but their values are not used.
     """
     usual = documents.COLUMNS
     if not reading.cleaning:
@@ -31,7 +32,7 @@ def wanted_by(reading: Reading, extras: Collection[str], present: Collection[str
         name = getattr(reading, option := f"{role}_column")
         if name != "" or column.required:
             names = column.names if name in (None, column.names[0]) else (name,)
-            # Older exports, and those of only some columns, lack a tool's ids and order.
+            # An old or partial export may lack its tool's event ids and order columns.
             spared = role in ("event_id", "order") and name == preset.get(option)
             columns[role] = Column(
                 names, column.kind, column.required or bool(name and not spared), option

@@ -38,7 +38,7 @@ def code_documents(
     else:
         clients = pc.binary_join_element_wise(label, rows[ROW].cast(pa.string()), "")
         client = np.arange(len(texts), dtype=np.int32)
-    if reading.client_column is None:  # for training, those who lack an id are one client
+    if reading.client_column is None:  # all documents without an id count as one client
         client = np.where(client < 0, np.int32(len(clients)), client)
         clients = pa.concat_arrays([clients, pa.array([""])])
     time = filled(rows["time"], 0) if dated else np.full(len(texts), stamp)
@@ -53,9 +53,9 @@ def code_documents(
 def split_words(
     texts: pa.StringArray, cleaning: Cleaning
 ) -> tuple[pa.StringArray, np.ndarray, np.ndarray]:
-    """The distinct words, each word of the texts as its place among those, and each text's count.
+    """Returns the distinct words, the texts' words as positions in those, and each text's length.
 
-    The texts are only cut at spaces. All other work is done once for each distinct piece.
+    For speed, the texts are only cut at spaces, and each distinct piece is then cleaned once.
     """
     split = pc.ascii_split_whitespace(texts)
     pieces = split.flatten().dictionary_encode()

@@ -1,7 +1,7 @@
 """Fingerprints of events. Manifests keep them, so these hashes never change between releases.
 
-A fingerprint is the sum of one hash an event, so neither their order nor their split into files
-matters.
+A fingerprint is the sum of the events' hashes, so it does not depend on their order or on how
+they are split into files.
 """
 
 import numpy as np
@@ -44,7 +44,7 @@ def _hash_names(text: np.ndarray, bounds: np.ndarray) -> np.ndarray:
 
 @kernel
 def _as_written(time: int) -> np.uint64:
-    """A date is held as its day's last microsecond, but hashed as its first."""
+    """A date is held as its day's last microsecond, but stored fingerprints hash its first."""
     return np.uint64(time + 1 - DAY if (time + 1) % DAY == 0 else time)
 
 

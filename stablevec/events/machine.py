@@ -21,22 +21,22 @@ from stablevec.tables.columns import Wanted
 from stablevec.tables.sources import Files, open_source
 
 RESERVE = 500_000_000  # bytes for the interpreter and its libraries
-WHOLE_BYTES = 120  # that an event takes at the peak, if all are held at once
-SHARD_BYTES = 300  # and in a shard, with room for the counts that it is added to
+WHOLE_BYTES = 120  # peak bytes for each event, if the whole log is held at once
+SHARD_BYTES = 300  # bytes for each event of a shard, with room for its pair counts
 LEAST_SHARD = 250_000  # events; cutting costs time in the square of the number of shards
 
 
 class Summary(NamedTuple):
-    """The few facts about one batch that are known without fetching it."""
+    """Facts about one batch. They stay at hand while the batch is on disk or on an executor."""
 
     source: str
     first: int  # how many rows of the source come before its own
     size: int  # of its rows in their source, in bytes
-    roles: dict[str, str]  # the column or expression of each
+    roles: dict[str, str]  # the column or expression that gave each role
     events: int
     left_out: Counter[str]  # by reason
     span: list[int]  # the first and last time of its events, if it has any
-    outside: list[int]  # the same of those before the interval, and of those after it
+    outside: list[int]  # the same for the events before the interval, and for those after it
     midnights: bool  # whether all its events are at midnight
     sample: pa.StringArray  # the clients of evenly spaced events
 
@@ -49,6 +49,8 @@ def ends_of(times: np.ndarray) -> list[int]:
 
 
 class Machine:
+    """Holds batches in memory, or in a temporary file if they need more than `memory` bytes."""
+
     distributed = False
 
     def __init__(self, memory: float = float("inf")) -> None:
@@ -72,14 +74,14 @@ class Machine:
         return sizes, Parts(batches) if spill else Parts.of(*batches), summaries
 
     def shards(self, events: int) -> tuple[int, int]:
-        """Into how many shards so many events are cut, and how many events one may have."""
+        """The number of shards for a log of this size, and the most events in one shard."""
         if events * WHOLE_BYTES <= self.room:
             return 1, events
         size = max(int(self.room / SHARD_BYTES / parallel.threads()), LEAST_SHARD)
         return -(-events // size), size
 
     def bounds(self, summaries: list[Summary]) -> tuple[pa.StringArray, int]:
-        """The client ids that cut the events into even shards, and how many one may have."""
+        """The client ids that cut the events into even shards, and the most events in one."""
         count, size = self.shards(sum(each.events for each in summaries))
         sample = pa.concat_arrays([each.sample for each in summaries])
         weights = [np.full(len(s.sample), s.events / max(len(s.sample), 1)) for s in summaries]
@@ -90,7 +92,7 @@ class Machine:
 
 
 def usual_memory() -> float:
-    """Half of the machine's, or of the container's."""
+    """The default memory limit in bytes: half of what the machine or its container has."""
     limits = [os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")]
     for file in map(
         Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")

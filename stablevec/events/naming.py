@@ -23,10 +23,10 @@ GA4_KEYS = {"page_location", "firebase_screen", "firebase_screen_class"}
 
 @dataclass(frozen=True)
 class Naming:
-    """Puts the listed values in the one column that the expression reads, and reads that table.
+    """Gives raw values, such as URLs, the page names that a batch run would give them.
 
-    An expression that needs more than a column of text cannot be applied. The values are then
-    taken to be the names.
+    It puts the values in the one column that the page expression reads, and reads that table. If
+    the expression needs more than one column of text, the values are taken to be names already.
     """
 
     role: str  # "page", or "text" in a text space
@@ -35,13 +35,13 @@ class Naming:
 
     @classmethod
     def of(cls, reading: Reading) -> Self:
-        """DuckDB knows best what an expression reads, so each name in it is tried."""
+        """Find the column that the expression reads, by trying each name in it on a sample."""
         role = "text" if reading.cleaning else "page"
         column = wanted_by(reading, ()).columns[role]
         wanted = Wanted({role: column, POSITION: Column((POSITION,), "raw")})
         tried = (cls(role, path, wanted) for path in _paths(column.names[0]))
         naming = next(each for each in tried if each._works())
-        # A source's own condition picks the page views, which is what the list holds.
+        # The condition of a `source` preset picks page views, and the list holds only those.
         own = SOURCES.get(reading.source or "", {}).get("where", "")
         where = reading.where.removeprefix(own).removeprefix(" and ")
         filtering = replace(naming, wanted=replace(wanted, where=where))
@@ -66,7 +66,7 @@ class Naming:
 
 
 def _paths(sql: str) -> Iterator[tuple[str, ...]]:
-    """The columns that `sql` may read. The last is one that has all of it as its name."""
+    """The columns that `sql` may read. The last takes the whole of `sql` as a column's name."""
     if "event_params" in sql:
         if set(re.findall(r"key\s*=\s*'(\w+)'", sql)) <= GA4_KEYS:
             yield GA4_COLUMN

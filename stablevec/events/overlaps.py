@@ -17,13 +17,13 @@ from stablevec.events.batch import Batch
 from stablevec.events.machine import Summary
 
 PLAIN, DOUBTFUL = 0.97, 0.5  # shares of a file's events that another has too
-RARE = 0.125  # a share of files that open with a repeat by chance, not because exports overlap
+RARE = 0.125  # if fewer files than this share start with a shared event, it is by chance
 FIRST, MIDDLE, LAST = range(3)  # the zones of a file's time
 UNKNOWN, REAL, DOUBT, COPY = range(4)  # the verdicts on an event that several files have
 
 
 class _Holders(NamedTuple):
-    """A row for each source that has an event which another has too, with each event's together."""
+    """The sources that hold each shared event: one row for each, grouped by event."""
 
     rows: np.ndarray  # its first row among the suspects
     source: np.ndarray
@@ -40,9 +40,13 @@ class _Holders(NamedTuple):
         rows, starts = rows[shared], np.flatnonzero(first[shared])
         return cls(rows, source[rows], suspects["time"][rows], count[shared], starts)
 
+    def most(self, values: np.ndarray) -> np.ndarray:
+        """For each event, the largest of its holders' values. For booleans: whether any is true."""
+        return np.maximum.reduceat(values, self.starts)
+
 
 class Overlaps:
-    """The sources that have events, numbered in the order they were read."""
+    """Judges the events that several sources have. Sources are numbered in reading order."""
 
     def __init__(self, summaries: list[Summary]) -> None:
         times: dict[str, list[int]] = defaultdict(list)
@@ -82,40 +86,38 @@ class Overlaps:
         self._share = np.where(events, shared / np.maximum(events, 1), np.nan)
 
     def verdicts(self, suspects: np.ndarray) -> np.ndarray:
-        """For each suspect, the verdict on its event if it is a source's first row of that."""
+        """A verdict for each suspect. Only a source's first row of an event carries the event's.
+
+        The middles of the files decide, if they have events in a common time. At a seam, where one
+        file ends with the event and the next starts with it, they can only show that it is real.
+        """
         holders, verdicts = _Holders.of(suspects), np.full(len(suspects), REAL)
         source, zone = holders.source, self._zone(holders.source, holders.time)
-
-        def any_holder(values: np.ndarray) -> np.ndarray:
-            return np.maximum.reduceat(values, holders.starts)
-
+        spanning = np.ptp(self._spans[source], axis=1) > 0
+        seam = holders.most(zone == LAST) & holders.most(spanning & (zone == FIRST))
+        seam &= ~holders.most(zone == MIDDLE)
         middle = self._share[source, MIDDLE]
         grades = np.select([middle >= PLAIN, middle >= DOUBTFUL, middle >= 0], [COPY, DOUBT, REAL])
-        by_middle, spanning = any_holder(grades), np.ptp(self._spans[source], axis=1) > 0
-        # At a seam, one file ends with the event and the next starts with it.
-        seam = any_holder(zone == LAST) & any_holder(spanning & (zone == FIRST))
-        seam &= ~any_holder(zone == MIDDLE)
-        share = np.where(zone == MIDDLE, 0, self._share[source, zone])
-        share = np.where(seam, -any_holder(-share), any_holder(share))
-        # A single event at an end may as well be a real repeat with a cut through it.
-        telling = any_holder(self._distinct[source, zone] > 1) | (not self._has_repeats)
-        # If files overlap by some rows, one opens with them. Else the cut only parted real repeats.
-        opens = any_holder(self._opening[source, zone]) > 0
-        by_chance = np.mean(self._opening.any(axis=1)) < RARE
-        by_ends = np.select(
-            [
-                (share >= PLAIN) & telling,
-                seam & (not self._has_repeats),
-                seam & opens & by_chance,
-                (seam & opens) | (share >= DOUBTFUL),
-            ],
-            [COPY, COPY, REAL, DOUBT],
-            REAL,
-        )
-        decided = np.where(seam, by_middle == REAL, by_middle != UNKNOWN)
-        sizes = np.diff(holders.starts, append=len(source))
-        verdicts[holders.rows] = np.repeat(np.where(decided, by_middle, by_ends), sizes)
+        by_middles = holders.most(grades)
+        decided = np.where(seam, by_middles == REAL, by_middles != UNKNOWN)
+        by_event = np.where(decided, by_middles, self._by_ends(holders, zone, seam))
+        verdicts[holders.rows] = np.repeat(by_event, np.diff(holders.starts, append=len(source)))
         return verdicts
+
+    def _by_ends(self, holders: _Holders, zone: np.ndarray, seam: np.ndarray) -> np.ndarray:
+        """The verdict on each event from the first or last instant of the files that have it."""
+        source = holders.source
+        shares = np.where(zone == MIDDLE, 0, self._share[source, zone])
+        share = np.where(seam, -holders.most(-shares), holders.most(shares))
+        if not self._has_repeats:  # so no cut between files has parted a real repeat
+            return np.select([seam | (share >= PLAIN), share >= DOUBTFUL], [COPY, DOUBT], REAL)
+        # One shared event may be a real repeat that a cut has parted. Several are an overlap.
+        several = holders.most(self._distinct[source, zone] > 1)
+        # A file that overlaps the one before starts with a shared row. By chance, few files do.
+        opens = seam & (holders.most(self._opening[source, zone]) > 0)
+        by_chance = np.mean(self._opening.any(axis=1)) < RARE
+        cases = [(share >= PLAIN) & several, opens & by_chance, opens | (share >= DOUBTFUL)]
+        return np.select(cases, [COPY, REAL, DOUBT], REAL)
 
     def _zone(self, source: np.ndarray | int, time: np.ndarray) -> np.ndarray:
         first, last = self._spans[source].T

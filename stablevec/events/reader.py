@@ -28,8 +28,8 @@ from stablevec.tables.sources import resolve
 from stablevec.tables.times import DATE_ORDERS, AmbiguousDateError, DateOrderError, at_midnight
 
 FOR_TRAINING = ("session", "order")
-SAMPLE = 64
-LEAST_MIDNIGHTS = 100  # events, on two days or more, that show a log to have only dates
+SAMPLE = 64  # clients from each batch, by which the bounds of shards are chosen
+LEAST_MIDNIGHTS = 100  # so many events, all at midnight on two or more days, are dates
 
 ClientTest = Callable[[pa.StringArray], np.ndarray]
 
@@ -44,11 +44,11 @@ def read_events(
     forgotten: ClientTest | None = None,
     present: Collection[str] = (),
 ) -> EventLog:
-    """Read the events in `[since, until)`, but for those of `forgotten` clients.
+    """Read the events in `[since, until)`, except those of `forgotten` clients.
 
-    Of their optional columns, the `extras` are read, and those in `present` only looked at.
+    `extras` names the optional columns to read. Those in `present` must exist, but are not used.
     """
-    now, resolved, reader = clock.now(), resolve(source), machine or Machine()
+    now, resolved, holder = clock.now(), resolve(source), machine or Machine()
     interval = Interval(since or clock.EPOCH, clock.past(until or now))
     if interval.since >= interval.until:
         since_shown, until_shown = map(clock.show, interval)
@@ -56,18 +56,15 @@ def read_events(
 
     def read(reading: Reading) -> EventLog:
         chunks = _ChunkReader(reading, interval, clock.micros(now), _folder(resolved), forgotten)
-        sizes, batches, summaries = reader.read(
-            resolved, wanted_by(reading, extras, present), chunks
-        )
+        wanted = wanted_by(reading, extras, present)
+        sizes, batches, summaries = holder.read(resolved, wanted, chunks)
         if reading.only_dates is None and _has_only_dates(summaries):
             return read(reading.model_copy(update={"only_dates": True}))
         left_out = _check_any(summaries, interval, bool(reading.cleaning))
-        applied, times = (
-            _as_applied(reading, summaries, extras),
-            reach(chain(*(s.span for s in summaries))),
-        )
+        applied = _as_applied(reading, summaries, extras)
+        times = reach(chain(*(each.span for each in summaries)))
         log = EventLog(
-            reader, batches, summaries, sizes, applied, "session" in extras, left_out, *times
+            holder, batches, summaries, sizes, applied, "session" in extras, left_out, *times
         )
         return log.cleaned(open_end=until is None)
 
@@ -89,7 +86,7 @@ def _in_the_order_that_fits(
             misfits.append(str(error))
     if not fits:
         causes = " ".join(misfits[:2])
-        raise InputError(f"No one order fits all the dates. {causes} Write all in one.") from None
+        raise InputError(f"No one order fits all the dates. {causes} Use one order.") from None
     if fits[1:]:
         raise doubt
     return fits[0]
@@ -106,19 +103,18 @@ def _check_any(summaries: list[Summary], interval: Interval, text: bool) -> Coun
 
 
 def _has_only_dates(summaries: list[Summary]) -> bool:
-    """pandas and warehouses keep dates as times at midnight."""
+    """Whether the times are really dates, which pandas and warehouses keep as midnights."""
     times = {time for each in summaries for time in each.span}
     many = len(times) > 1 and sum(each.events for each in summaries) >= LEAST_MIDNIGHTS
     return many and all(each.midnights for each in summaries)
 
 
 def _as_applied(reading: Reading, summaries: list[Summary], extras: Collection[str]) -> Reading:
-    """With what was found out, for the space to remember."""
+    """`reading` with what the input settled: which extras it has, and whether it has clocks."""
     for role in () if reading.cleaning or not summaries else extras:
         sought = getattr(reading, f"{role}_column") is None
-        if (
-            sought and len({role in each.roles for each in summaries}) == 1
-        ):  # not only in some files
+        files_agree = len({role in each.roles for each in summaries}) == 1
+        if sought and files_agree:
             reading = reading.updated({f"{role}_column": summaries[0].roles.get(role, "").strip()})
     if reading.only_dates is None and not all(each.midnights for each in summaries):
         reading = reading.model_copy(update={"only_dates": False})
@@ -190,6 +186,7 @@ class _ChunkReader:
 
 
 def _folder(source: Files | Source) -> str | None:
+    """The folder that holds all the files, if there are several."""
     if not isinstance(source, Files) or len(source) < 2:
         return None
     shared = os.path.commonprefix([*map(str, source)])  # noqa: RUF071 - they may be URLs

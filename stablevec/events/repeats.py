@@ -26,7 +26,8 @@ SUSPECT = np.dtype(
         "formats": ["u8", "i8", "i4", "i4", "i4", "?"],
     }
 )
-Numbers = dict[tuple[str, int], tuple[int, int]]  # a batch's source and first row, to those two
+# From a batch's source and first row to the number of that source and the number of the batch.
+Numbers = dict[tuple[str, int], tuple[int, int]]
 
 
 def without_repeats(
@@ -34,7 +35,8 @@ def without_repeats(
 ) -> tuple[Parts[Batch], int]:
     """The batches without repeats, and how many there were.
 
-    The work is done in `groups` that each fit in memory. `overlap` is the users' word on the files.
+    The work is done in `groups` that each fit in memory. Without `overlap`, which is "once" or
+    "keep", the events decide whether files overlap.
     """
     files = Overlaps(summaries)
     numbers = {
@@ -56,7 +58,7 @@ def without_repeats(
     found, doubted = zip(*suspects.map(partial(_dropped, files, overlap)), strict=True)
     if doubts := [[*files.numbers][source] for source in np.unique(np.concatenate(doubted))[:3]]:
         raise InputError(
-            f"{' and '.join(doubts)} have some of the same events, and it is not plain whether the "
+            f"{' and '.join(doubts)} have some of the same events, and it is not clear whether the "
             'files overlap. Name the events\' ids with `event_id_column`. Or pass `overlap="once"` '
             'to count those events once, or `overlap="keep"` if they are real repeats.'
         )
@@ -110,7 +112,7 @@ def _by_key(
 
 
 def _sorted(suspects: np.ndarray) -> np.ndarray:
-    """By key, and still by source within each."""
+    """Sorted by key. The rows of one key stay in the order of their sources."""
     return suspects[np.argsort(suspects["key"], kind="stable")]
 
 
@@ -127,7 +129,10 @@ def _dropped(
 
 @kernel
 def _are_repeats(suspects: np.ndarray, copies: np.ndarray) -> np.ndarray:
-    """Of an id, the earliest event stays. Else as many stay as any one source has."""
+    """Mark the rows to drop. Of the rows with one id, the earliest stays.
+
+    Without ids, an event in `copies` keeps as many rows as the source that has it most often.
+    """
     repeat, stop = np.zeros(len(suspects), np.bool_), 0
     while stop < len(suspects):
         start, earliest, overlapping = stop, stop, False

@@ -35,7 +35,7 @@ class Shard(Events):
 
     @classmethod
     def of(cls, batches: list[Batch], pages: pa.StringArray | None = None) -> Self:
-        """Sort the batches' events by client. With `pages`, they are numbered by those already."""
+        """Sort the batches' events by client. Give `pages` if all batches are numbered by them."""
         renumbered, batches = {}, batches or [NOTHING]
         if pages is None:
             pages, renumbered["page"] = _unify([batch.pages for batch in batches])
@@ -47,7 +47,7 @@ class Shard(Events):
         return cls(clients.take(by_id), pages, columns, offsets)
 
     def in_sessions(self, gap: str) -> Self:
-        """The same events in sessions, and without the columns that only say how."""
+        """The same events in sessions. The column "opens" replaces "session" and "order"."""
         rows, opens = order_sessions(self, self.offsets, gap)
         roles = self.columns.keys() - {"session", "order"}
         return replace(
@@ -98,11 +98,11 @@ class Shard(Events):
 
 @dataclass(frozen=True)
 class Shards:
-    """Each has a range of client ids, in order."""
+    """All the shards of a log. Each holds one range of client ids, and the ranges rise."""
 
     parts: Parts[Shard]
     count: int
-    pages: pa.StringArray  # that every shard's events are numbered by
+    pages: pa.StringArray  # every shard numbers its pages by these
 
     def within(self, interval: Interval) -> Self:
         return replace(self, parts=self.parts.map(partial(Shard.within, interval=interval)))
@@ -151,7 +151,7 @@ def _group(
     count: int,
     renumbered: dict[str, list[np.ndarray]],
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Where each of `count` groups starts, and the events' columns, in order within each group.
+    """Sort events stably into `count` groups. Returns where each group starts, and the columns.
 
     For each batch, `groups` has the group of each client, and `renumbered` the new number of each
     client or page. The column "client" is kept only if it is renumbered.
@@ -169,10 +169,8 @@ def _group(
             deal_rows(batch["client"], groups[at], values, free, out)
         return out
 
-    roles = [
-        *{role for batch in batches for role in batch.columns} - {"client", "event_id"}
-        | {*renumbered}
-    ]
+    present = {role for batch in batches for role in batch.columns}
+    roles = [*(present - {"client", "event_id"}) | {*renumbered}]
     return offsets, dict(zip(roles, parallel.stream(column, roles), strict=True))
 
 
@@ -190,18 +188,18 @@ def _all_pages(batches: Parts[Batch]) -> pa.StringArray:
 def _split(
     batches: Iterable[Batch], size: int, bounds: pa.StringArray, pages: pa.StringArray
 ) -> Iterator[list[Batch]]:
-    """For each run of about `size` events, every shard's share of them."""
-    run, held = list[Batch](), 0
+    """Take about `size` events at a time, and cut them into one piece for each shard."""
+    taken, held = list[Batch](), 0
     for batch in batches:
-        run, held = [*run, batch], held + len(batch)
+        taken, held = [*taken, batch], held + len(batch)
         if held >= size:
-            yield _shares(run, bounds, pages)
-            run, held = [], 0
+            yield _pieces(taken, bounds, pages)
+            taken, held = [], 0
     if held:
-        yield _shares(run, bounds, pages)
+        yield _pieces(taken, bounds, pages)
 
 
-def _shares(batches: list[Batch], bounds: pa.StringArray, pages: pa.StringArray) -> list[Batch]:
+def _pieces(batches: list[Batch], bounds: pa.StringArray, pages: pa.StringArray) -> list[Batch]:
     clients, numbers = _unify([batch.clients for batch in batches])
     shard = pc.search_sorted(bounds, clients, side="right").to_numpy().astype(np.int32)
     client_ends, by_shard = group_rows(shard, len(bounds) + 1)

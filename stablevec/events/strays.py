@@ -8,15 +8,16 @@ from stablevec.compute.parts import Parts
 from stablevec.events.batch import Batch
 
 YEAR = 365  # days
-# Events beyond a silence of over a year are stray if they are at most this share of all for each
-# of its years, and never if they are more than MOST.
+# Events beyond a silence of over a year are stray if they are few: at most SHARE_A_YEAR of all
+# events for each year of the silence, and never more than MOST of them.
 SHARE_A_YEAR, MOST = 0.01, 0.25
 
 
 def plausible_days(batches: Parts[Batch], times: Interval, open_end: bool) -> tuple[Interval, int]:
-    """The days between the stray ones of these `times`, and how many events lie outside them.
+    """The part of `times` that is left without stray events, and how many events are stray.
 
-    Late ones count as stray only if they would set an `open_end`: a log may also start again.
+    Late events can be stray only with an `open_end`, where they would set the window's end.
+    Otherwise the log may simply have started again.
     """
     origin, last = (clock.micros(each) // DAY for each in times)
     if last - origin <= YEAR:

@@ -33,7 +33,7 @@ class WindowEvents:
     inputs: pa.Table  # path, bytes, events and fingerprint of each source
     reading: Reading  # as it was applied, with the optional columns and the date order settled
     sorter: Sorter  # has the events of all the run's windows
-    cells: np.ndarray  # and a `CELL` for each source and period of those, in time order
+    cells: np.ndarray  # a `CELL` for each source and period of all those windows, in time order
 
     @property
     def shards(self) -> Shards:
@@ -60,12 +60,9 @@ class EventLog:
     end: datetime  # just after the last event
 
     def cleaned(self, open_end: bool) -> Self:
-        """Without stray times and repeats. An `open_end` is one that the events are to set."""
-        batches, times, left_out = (
-            self.batches,
-            Interval(self.first, self.end),
-            self.left_out.copy(),
-        )
+        """Drop stray times and repeats. `open_end` says that the last event sets the end."""
+        batches, left_out = self.batches, self.left_out.copy()
+        times = Interval(self.first, self.end)
         if not self.reading.cleaning:  # a collection of documents may well have a few old ones
             days, left_out["stray"] = plausible_days(batches, times, open_end)
             if left_out["stray"]:
@@ -86,7 +83,8 @@ class EventLog:
     def cut(self, intervals: list[Interval], finer: Iterable[int] = ()) -> list[WindowEvents]:
         """The events of each interval.
 
-        Periods end where an interval or a day does, and at the `finer` times.
+        Events are counted by period. A period ends with each interval, each day in UTC, and each
+        of the `finer` times.
         """
         first, end = (clock.micros(each) // DAY for each in (self.first, self.end))
         edges = [clock.micros(edge) for interval in intervals for edge in interval]
@@ -124,10 +122,8 @@ class EventLog:
 
     def _by_source(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each source's count of events, and their fingerprint."""
-        events, fingerprints = (
-            np.zeros(len(self.sizes), np.int64),
-            np.zeros(len(self.sizes), np.uint64),
-        )
+        events = np.zeros(len(self.sizes), np.int64)
+        fingerprints = np.zeros(len(self.sizes), np.uint64)
         np.add.at(events, cells["source"], cells["events"])
         np.add.at(fingerprints, cells["source"], cells["fingerprint"])
         return events, fingerprints

@@ -20,11 +20,13 @@ from stablevec.tables.keys import check_length, is_text
 from stablevec.tables.sources import chunks_of
 
 VECTORS = ("embedding", "vector", "ada_embedding")
-LARGEST = 1e15  # of a value, so that the squares of a vector add up in float32
+LARGEST = 1e15  # the largest value allowed, so that a vector's squares add up in float32
 
 
 @dataclass(frozen=True)
 class Outside:
+    """Another tool's vectors, one row for each page, and what the lineage records of them."""
+
     pages: pa.StringArray
     vectors: np.ndarray
     fingerprint: str
@@ -32,6 +34,7 @@ class Outside:
 
 
 def read_vectors(source: FilePath, encoding: str = "utf-8") -> Outside:
+    """Read a file of vectors, a folder of Parquet files, or a saved Spark ML model."""
     path = locate(source)
     files = {path: status} if (status := path.status()) else {}
     for folder in (path / "data", path):  # Spark ML keeps a model's vectors under data/
@@ -54,6 +57,7 @@ def read_vectors(source: FilePath, encoding: str = "utf-8") -> Outside:
 
 
 def outside(source: str, size: int, pages: pa.StringArray, vectors: np.ndarray) -> Outside:
+    """Check and fingerprint vectors that came from `source`, which has `size` bytes."""
     _check(source, pages, vectors)
     digest = hashlib.sha256(vectors.data)
     digest.update("\0".join(pages.to_pylist()).encode())
@@ -82,7 +86,7 @@ def _check(path: str, pages: pa.StringArray, vectors: np.ndarray) -> None:
 
 
 def _table(path: Location, encoding: str) -> Iterator[tuple[pa.StringArray, np.ndarray]]:
-    """A column of keys and one of vectors: lists, or text as an embedding service's gets saved."""
+    """Read a column of keys and a column of vectors, which are lists or text such as [0.1, 0.2]."""
     columns = {"key": Column(KEYS, "name"), "vector": Column(VECTORS, "raw")}
     for chunk in chunks_of(path, Wanted(columns, encoding=encoding, exact_spaces=True)):
         limits.check_vocabulary(chunk.first + chunk.rows, 1, FEWER)

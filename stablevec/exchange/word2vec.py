@@ -20,7 +20,7 @@ KEYS = ("page", "word", "key", "token", "item", "text", "id")
 FEWER = "Import only the most frequent."
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?|[-+]?(nan|inf)", re.IGNORECASE)
 HEADER = re.compile(rb"(\d+) (\d+) ?\r?\n")
-CUT_FROM = 48  # bytes; its tools keep 49 or 98 of a key
+CUT_FROM = 48  # a longer key may have been cut: word2vec's tools keep 49 or 98 bytes
 OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive. Unpack it",
     b"\x1f\x8b": "compressed. Let its name end in .gz",
@@ -41,7 +41,7 @@ def read_word2vec(path: Location, encoding: str) -> Iterator[Vectors]:
     for magic, advice in OTHER_FORMATS.items():
         if start.startswith(magic):
             raise InputError(f"{path} is {advice}.")
-    # Floats soon have a byte that no text has, or no numbers where a line of text would.
+    # The file is text if it has no control bytes and its second line has numbers in a row.
     lines = start.split(b"\n")[1:-1] or [start.partition(b"\n")[2]]
     textual = not re.search(rb"[\x00-\x08]", start) and re.search(
         rb"[ \t][-+.\d]\S*[ \t]+[-+.\d]", lines[0]
@@ -115,7 +115,7 @@ def _check_dim(path: Location, lines: list[str], dim: int) -> None:
 
 
 def _lacks_keys(lines: list[str], dim: int) -> bool:
-    """Whether each line is all numbers, and starts with none that an id would be."""
+    """Whether the lines hold only numbers, and their first numbers cannot be ids."""
     rows = [line.split() for line in lines]
     if not all(NUMBER.fullmatch(row[0]) and len(row) <= dim + 1 for row in rows):
         return False
@@ -123,7 +123,7 @@ def _lacks_keys(lines: list[str], dim: int) -> bool:
 
 
 def _names_columns(line: str) -> bool:
-    """As pandas writes them: the key's name or none, then words or the columns' own numbers."""
+    """Whether the line is a header as pandas writes it, such as "word 0 1 2" or "word x y"."""
     key, *names = re.split(r"\s+", line)
     counted = ([*map(str, range(start, start + len(names)))] for start in (0, 1))
     return key.lower() in ("", *KEYS) and (

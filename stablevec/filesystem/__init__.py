@@ -13,6 +13,7 @@ SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az"}  # by s
 
 
 def locate(path: str | os.PathLike[str] | Location) -> Location:
+    """The location on disk or in a bucket that a path or an address names."""
     if isinstance(path, Location):
         return path
     scheme, separator, rest = os.fspath(path).partition("://")

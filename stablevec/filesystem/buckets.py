@@ -30,14 +30,14 @@ LARGEST_COPY = 5 * 10**9  # bytes that S3 copies in one request
 RETRIES: "RetryConfig" = {"max_retries": 5, "retry_timeout": timedelta(minutes=3)}
 # Plain HTTP is used only if users name such an endpoint.
 CLIENT: "ClientConfig" = {"allow_http": True, "timeout": timedelta(minutes=30)}
-# How the names start of the environment variables that obstore reads for each scheme.
+# The prefix of the environment variables that obstore reads for each scheme.
 VARIABLES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
 NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 
 
 @cache
 def _bucket(url: str, settings: frozenset[tuple[str, str]]) -> "ObjectStore":
-    """obstore reads the `settings` from the environment. They are passed to renew the client."""
+    """A cached client. `settings` is only the cache's key: obstore reads the environment itself."""
     return from_url(url, client_options=CLIENT, retry_config=RETRIES)
 
 
@@ -162,7 +162,7 @@ class BucketLocation(Location):
 
 
 def failure_at(location: BucketLocation, error: Exception) -> OSError:
-    """Only the error's code is passed on: a server's full answer repeats the access key."""
+    """An OSError with only the error's code: a server's full answer repeats the access key."""
     text, advice = str(error), f"Check the {VARIABLES[location.scheme]}* variables"
     code = re.search(r"<Code>(\w+)<|status code: (\d+ [\w ]+)", text[max(text.find("<Code>"), 0) :])
     cause = (code[1] or code[2]) if code else f"no answer. {advice}"

@@ -30,12 +30,12 @@ from stablevec.tables.files import format_of
 from stablevec.tables.sources import Files, chunks_of, open_source
 
 FRAME = "The DataFrame"
-TASK_BYTES = 128 << 20  # of files
+TASK_BYTES = 128 << 20  # how much of the files one task reads
 LARGEST_SHARD = 16_000_000  # events; Spark cannot pass an object of over 2 GB
 
 
 class Cluster(Machine):
-    """Stands in for this machine. `memory` is that of one task."""
+    """A `Machine` whose batches stay on Spark's executors. `memory` is the limit of one task."""
 
     distributed = True
 
@@ -80,20 +80,20 @@ class Cluster(Machine):
     def _tasks(
         self, source: Files | Source, wanted: Wanted
     ) -> tuple[dict[str, int], list[Callable[[], Iterable[Chunk]]]]:
-        """Parquet files are shared out by row group, and others whole."""
+        """Each source's size, and the tasks: some row groups of Parquet, or a whole other file."""
         if not isinstance(source, Files):
             sizes, chunks = open_source(source, wanted)
             # A slice would be pickled with all of its table.
             copies = ((each, each.load().take(np.arange(each.rows))) for each in chunks)
             return sizes, [[replace(each, load=rows.slice)].copy for each, rows in copies]
         step = min(TASK_BYTES, sum(source.values()) // self._context.defaultParallelism + 1)
-        shares = {
+        portions = {
             p: -(-size // step) if isinstance(p, Location) and format_of(p) == "parquet" else 1
             for p, size in source.items()
         }
         return {str(path): size for path, size in source.items()}, [
             partial(chunks_of, path, wanted, (number, max(count, 1)))
-            for path, count in shares.items()
+            for path, count in portions.items()
             for number in range(max(count, 1))
         ]
 

@@ -11,14 +11,14 @@ from stablevec.compute.parts import Item, Join, Other, Parts, Result, Split
 
 class SparkParts(Parts[Item]):
     def __init__(self, rdd: RDD, persisted: list[RDD]) -> None:
-        """`persisted` gathers what the engine must free at the end."""
+        """`persisted` gathers the RDDs that `Cluster.close` must free."""
         self._rdd, self._persisted = rdd, persisted
 
     def __iter__(self) -> Iterator[Item]:
         return iter(self._rdd.collect())
 
     def one_by_one(self) -> Iterator[Item]:
-        """One job's results may not exceed a gigabyte. They are first computed side by side."""
+        """Compute all parts at once, but fetch one at a time: Spark limits a job's results."""
         self.kept()._rdd.count()
         return self._rdd.toLocalIterator(prefetchPartitions=True)
 
@@ -35,12 +35,12 @@ class SparkParts(Parts[Item]):
     ) -> "SparkParts[Result]":
         def deal(partition: int, items: Iterable[Item]) -> Iterator[tuple[int, Any]]:
             for number, row in enumerate(split(items)):
-                for group, share in enumerate(row):
-                    yield group, ((partition, number), share)
+                for group, piece in enumerate(row):
+                    yield group, ((partition, number), piece)
 
         def gather(pairs: Iterable[tuple[int, Any]]) -> list[Result]:
-            shares = sorted(map(itemgetter(1), pairs), key=itemgetter(0))
-            return [join([share for _, share in shares])]
+            pieces = sorted(map(itemgetter(1), pairs), key=itemgetter(0))
+            return [join([piece for _, piece in pieces])]
 
         dealt = self._rdd.mapPartitionsWithIndex(deal).partitionBy(groups, int)
         return SparkParts(dealt.mapPartitions(gather), self._persisted)
@@ -55,7 +55,7 @@ class SparkParts(Parts[Item]):
         def finish(pairs: Iterable[tuple[Any, Other]]) -> list[Any]:
             try:
                 return [take(map(itemgetter(1), pairs))]
-            except OSError as error:  # as itself, not inside Spark's
+            except OSError as error:  # returned, or Spark would wrap it in an error of its own
                 return [error]
 
         single = self._rdd.mapPartitionsWithIndex(numbered).repartitionAndSortWithinPartitions(

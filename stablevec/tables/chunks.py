@@ -1,4 +1,4 @@
-"""Some rows of a source, and their way from raw values to a typed Arrow batch."""
+"""A chunk is a range of a source's rows. Reading it gives a typed Arrow batch."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
@@ -45,7 +45,7 @@ class Chunk:
         except (AmbiguousDateError, DateOrderError):
             raise
         except InputError as error:
-            # The shortest start of the chunk that fails ends with the faulty row.
+            # Find the faulty row by bisection: the fewest first rows that fail end with it.
             faulty = bisect_left(range(self.rows), True, key=lambda end: self._fails(rows[:end]))
             where = f" See row {self.first + faulty:,} of the data." if faulty else ""
             raise InputError(f"{error}{where}") from None
@@ -65,7 +65,7 @@ class Chunk:
         return pa.record_batch({role: self.typed(role, values) for role, values in raw.items()})
 
     def typed(self, role: str, values: pa.Array | pa.ChunkedArray) -> pa.Array:
-        """Raw values as the kind that is wanted for their role."""
+        """Convert raw values to the kind that their role asks for."""
         wanted = self.selection.wanted
         if isinstance(values, pa.ChunkedArray):
             values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
@@ -97,7 +97,7 @@ def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def in_chunks(selection: Selection, tables: Iterable[pa.Table], first: int = 0) -> Iterator[Chunk]:
-    """Rows that are in memory already, cut to the size that is read at once."""
+    """Cut tables in memory into chunks. `first` rows of their source come before them."""
     step = selection.wanted.rows_at_once
     for table in tables:
         for start in range(0, len(table), step):

@@ -7,14 +7,17 @@ from typing import Literal
 
 from stablevec.errors import InputError
 
-# How a column's values arrive. Ids and names are dictionaries of text, and times microseconds.
-# A name is kept exactly; in the other kinds but "raw", NULL and the like are missing values.
+# What a column's values are converted to. Ids and names become dictionaries of text, and times
+# microseconds. Spellings such as NULL are missing values, except in "name" and "raw" columns.
 Kind = Literal["id", "name", "time", "integer", "number", "text", "raw"]
 
 
 @dataclass(frozen=True)
 class Column:
-    """The first of `names` that a table has. If it has none, the first may be an SQL expression."""
+    """A wanted column, found under the first of `names` that a table has.
+
+    If the table has none of them, the first name is tried as an SQL expression.
+    """
 
     names: tuple[str, ...]
     kind: Kind
@@ -24,7 +27,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Wanted:
-    """The columns to read, each under the name of its role, and how to read them."""
+    """Which columns to read, and how. A role is the caller's name for a column, such as "page"."""
 
     columns: Mapping[str, Column]
     where: str = ""  # an SQL condition that a row must meet
@@ -55,7 +58,7 @@ class Wanted:
         return self.columns[role].kind if role in self.columns else "raw"
 
     def matches(self, header: Sequence[str]) -> int:
-        """How many of the required columns these fields name."""
+        """How many of the required columns a line with these fields would name as a header."""
         fields = set(map(fold, header)) - {""}
         clues = ([*column.names, *_identifiers(column.names[0])] for column in self.required)
         return sum(not fields.isdisjoint(map(fold, names)) for names in clues)
@@ -63,7 +66,7 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Selection:
-    """How one source gives what is wanted."""
+    """The column or SQL expression of one source that gives each wanted role."""
 
     wanted: Wanted
     source: str  # its name in messages and in the lineage
@@ -88,14 +91,14 @@ class Selection:
         return [name for name in used if name not in self.constants]
 
     def label(self, role: str) -> str:
-        """How a message about one role's values starts."""
+        """The start of a message about a role's values, which names the source and the column."""
         return f'{self.source}, column "{self.roles[role]}",'
 
 
 def select(
     wanted: Wanted, source: str, names: Sequence[str], folders: Mapping[str, str | None] = {}
 ) -> Selection:
-    """Find the wanted columns among a source's `names`, and those that its `folders` add."""
+    """Find the wanted columns among a source's own `names` and the columns of its `folders`."""
     constants = {name: value for name, value in folders.items() if name not in names}
     found, selection = [*names, *constants], Selection(wanted, source, constants)
     if wanted.where:

@@ -1,4 +1,4 @@
-"""CSV files as chunks of text. Type inference would turn 007 into 7 and guess at dates."""
+"""CSV files as chunks. Every column is read as text, since guessing types turns 007 into 7."""
 
 import csv
 import re
@@ -55,7 +55,7 @@ def read_csv(path: Location, wanted: Wanted) -> Iterator[Chunk]:
 
 
 def read_lines(path: Location, wanted: Wanted) -> Iterator[Chunk]:
-    """A document a line, unless the first line is a header with the column that was asked for."""
+    """Read each line as a document. If the first line names the text column, read CSV instead."""
     columns = wanted.columns.items()
     ((role, column),) = [(role, each) for role, each in columns if each.kind == "text"]
     with open_text(path, wanted.encoding) as text:
@@ -72,7 +72,10 @@ def read_lines(path: Location, wanted: Wanted) -> Iterator[Chunk]:
 
 
 def _header(lines: list[str], wanted: Wanted, source: str) -> _Header:
-    """The first line with all the wanted names, else the one with the most, unless it is data."""
+    """Find the header: the first line that names all required columns, or else the most.
+
+    A file without such a line takes its names from `wanted.header`, if that is given.
+    """
     splits = []
     for number, line in enumerate(lines, 1):
         splits += [_Header(lines[:number], each, _fields(line, each)) for each in SEPARATORS]
@@ -83,14 +86,14 @@ def _header(lines: list[str], wanted: Wanted, source: str) -> _Header:
             break
     best = max(splits, key=lambda split: (wanted.matches(split.names), len(split.names)))
     times = {name for name in best.names if TIME.fullmatch(name)}
-    # Beside named columns there may be one for each date, but none of those is wanted.
+    # A header may have dates as names, but a wanted column is never named like a date.
     is_data = bool(times) and (not wanted.matches(best.names) or wanted.matches([*times]) > 0)
     if wanted.matches(best.names) == len(wanted.required) and not is_data:
         return best
     for above, separator, fields in splits:
         if len(fields) == len(wanted.header) and (not wanted.is_row or wanted.is_row(fields)):
             return _Header(above[:-1], separator, list(wanted.header))
-    if is_data:  # which a message must not show
+    if is_data:  # the usual message would list its fields, which may be personal data
         raise InputError(
             f"{source} has no header. Name its {len(best.names)} columns with `columns`, in their "
             "order, as in client_id,page,timestamp."
@@ -105,7 +108,7 @@ def _fields(line: str, separator: str) -> list[str]:
 
 
 def _blocks(start: str, text: TextIO, header: _Header, source: str) -> Iterator[tuple[int, bytes]]:
-    """`start` and the rest of the text as whole rows in UTF-8, each block with its first line."""
+    """Cut `start` and the rest of `text` into UTF-8 blocks of whole rows, with line numbers."""
     line = len(header.above) + 1
     while (more := text.read(BLOCK) + text.readline()) or start:
         block = (start + more).replace(header.separator, header.delimiter)
@@ -117,7 +120,7 @@ def _blocks(start: str, text: TextIO, header: _Header, source: str) -> Iterator[
 
 
 def _parse(header: _Header, source: str, block: tuple[int, bytes]) -> pa.Table:
-    """Not Arrow's streaming reader, whose thread can hang Python's exit after an error."""
+    """Parse one block. Arrow's streaming reader is avoided: after an error it can hang the exit."""
     uneven: list[pyarrow.csv.InvalidRow] = []
 
     def on_uneven(row: pyarrow.csv.InvalidRow) -> str:
@@ -190,7 +193,7 @@ def _trimmed(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _check_quotes(selection: Selection, separator: str, rows: pa.Table) -> None:
-    """Between two stray quotes, the parser takes whole rows for part of one value."""
+    """Refuse a value that holds a whole row: two stray quotes have hidden the rows between them."""
     kinds: dict[str, str] = {
         selection.wanted.kind(role): name for role, name in selection.columns.items()
     }
@@ -203,4 +206,6 @@ def _check_quotes(selection: Selection, separator: str, rows: pa.Table) -> None:
     whole_row = "\n" + re.escape(separator).join(fields) + "(\n|$)"
     for column in (chunk for each in rows.columns for chunk in each.chunks):
         if has_byte(column, b"\n") and pc.any(pc.match_substring_regex(column, whole_row)).as_py():
-            raise InputError(f"{selection.source} has a quote that is not closed, and hides rows.")
+            raise InputError(
+                f"{selection.source} has a quote that is not closed, which hides rows."
+            )

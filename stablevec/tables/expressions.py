@@ -41,18 +41,18 @@ def compute(rows: pa.Table, selection: Selection) -> tuple[pa.Table, dict[str, p
 
 
 def _cause(error: duckdb.Error, operands: dict[str, pa.Array]) -> str:
-    """What is wrong with an expression. An error that quotes a value is cut short."""
+    """Say what is wrong with an expression, without quoting a value, which may be personal."""
     cause = str(error).partition("\n")[0].replace("WHERE clause", "It").rstrip(".!")
     about_sql = duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException
     if not isinstance(error, (*about_sql, duckdb.PermissionException)):
-        return f"{cause.partition(':')[0]} on one of the values, for which try() would give null"
+        return f"{cause.partition(':')[0]} on one of the values. Wrap it in try() to get null"
     if any(pa.types.is_list(each.type) for each in operands.values()):
         return f"{cause}. If a row holds a list of events, flatten it first, to one row an event"
     return cause
 
 
 def _operand(column: pa.ChunkedArray, kind: Kind, label: str) -> pa.Array | pa.ChunkedArray:
-    """Text files have no null, so `coalesce` must see one in what exports write for it."""
+    """A column as an expression sees it. Spellings of null become null, so `coalesce` works."""
     textual = keys.is_text(column.type)
     if kind == "id" and (textual or pa.types.is_floating(column.type)):
         return keys.to_ids(column.combine_chunks(), label).dictionary_decode()

@@ -30,7 +30,7 @@ def compression_of(path: Location) -> str | None:
 
 
 def plain_ending(path: Location) -> str:
-    """The ending that is left without that of the compression."""
+    """The ending before any compression's: ".csv" for a.csv.gz."""
     return _ending(PurePosixPath(path.name).stem if compression_of(path) else path.name)
 
 

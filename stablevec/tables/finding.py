@@ -1,4 +1,4 @@
-"""Which files and tables are meant by paths, folders and globs. None is passed over in silence."""
+"""Finding the files and tables that paths, folders and globs name. An unreadable one is refused."""
 
 import os
 import re
@@ -25,7 +25,7 @@ class Files(dict[Location | LakeTable, int]):
 
 
 def find_files(patterns: Iterable[FilePath]) -> Files:
-    """In name order, and each once however often it is named."""
+    """The files in name order. A file that several patterns name is listed once."""
     found = [item for pattern in patterns for item in _expand(pattern)]
     if not found:
         raise InputError("No files were given.")
@@ -75,6 +75,7 @@ def _expand(pattern: FilePath) -> list[tuple[Location | LakeTable, int]]:
 
 
 def _unfinished(folder: Location, named: set[str]) -> bool:
+    """Whether the folder lies in a writer's own, such as _temporary, that was not `named`."""
     return any(map(UNFINISHED.fullmatch, {*folder.path.split("/")} - named))
 
 

@@ -25,8 +25,8 @@ from stablevec.tables.columns import Selection, Wanted, select
 from stablevec.tables.files import compression_of, open_bytes, partitions_of
 from stablevec.tables.keys import floats_refused, not_flat
 
-ROWS = 1 << 17  # that are fetched at once
-DEPTH = 100  # of a value that an expression looks into
+ROWS = 1 << 17  # fetched at once
+DEPTH = 100  # the deepest nesting that an expression may look into
 KEYS = "select distinct unnest(json_keys(json)) from read_json_objects($file, format = 'auto')"
 READ = "read_json($file, format = 'auto', records = true, columns = $columns)"
 # One value of each shape is enough to tell the type that holds them all.
@@ -71,7 +71,7 @@ def read_json(path: Location, wanted: Wanted) -> Iterator[Chunk]:
 
 
 def _check_plain(database: duckdb.DuckDBPyConnection, file: str, selection: Selection) -> None:
-    """As text, a list would pass for one name, and a number with a fraction for an exact id."""
+    """Refuse lists, objects and fractional ids, which would pass unnoticed once read as text."""
     roles = {key: role for role, key in selection.columns.items() if key in selection.needed}
     if not roles:
         return
@@ -87,7 +87,7 @@ def _check_plain(database: duckdb.DuckDBPyConnection, file: str, selection: Sele
 
 
 def _type_of(database: duckdb.DuckDBPyConnection, file: str, key: str) -> str:
-    """The SQL type of a key's objects or lists. What is always null in them, or mixed, is text."""
+    """The SQL type of a key's objects or lists. A field that is always null, or mixed, is text."""
     ((shape,),) = database.execute(SHAPE, {"file": file, "columns": {key: "JSON"}}).fetchall()
     depths = accumulate((char in "[{") - (char in "]}") for char in shape or "")
     limits.check(max(depths, default=0), DEPTH, f'Levels of nesting in "{key}"', "Flatten it.")
@@ -97,7 +97,7 @@ def _type_of(database: duckdb.DuckDBPyConnection, file: str, key: str) -> str:
 
 @contextmanager
 def _plain_file(path: Location, encoding: str) -> Iterator[str]:
-    """A name under which DuckDB finds the file's text as UTF-8, and which it takes for no glob."""
+    """A path to the file's text in UTF-8. It names a descriptor, so DuckDB sees no glob in it."""
     if isinstance(path, os.PathLike) and encoding == "utf-8" and not compression_of(path):
         with path.open() as file:
             yield f"/dev/fd/{file.fileno()}"

@@ -32,9 +32,9 @@ def to_names(column: pa.Array, label: str) -> pa.DictionaryArray:
 
 
 def to_ids(column: pa.Array, label: str) -> pa.DictionaryArray:
-    """As `to_names`, but a placeholder is null, 7.0 is 7, and bytes that are no text are hex.
+    """As `to_names`, but a placeholder is null, 7.0 is 7, and bytes that are not text are hex.
 
-    An id may be listed twice.
+    The dictionary may hold an id twice, as when the column has both 7 and 7.0.
     """
     encoded = _encoded(column)
     ids = with_nulls(_as_text(_readable(encoded.dictionary), label), PLACEHOLDERS)
@@ -49,7 +49,7 @@ def to_numbers(column: pa.Array, kind: str, label: str) -> pa.Array:
     """The values as numbers of the Arrow type `kind`. Text may have a decimal comma."""
     if is_text(column.type):
         column = with_nulls(pc.utf8_trim_whitespace(column.cast(pa.string())))
-        if has_byte(column, b","):  # one before three digits may part thousands, so it stays
+        if has_byte(column, b","):  # 1,200 is ambiguous, so it is left to fail
             column = pc.replace_substring_regex(column, r"^(-?\d+),(\d\d?|\d{4,})$", r"\1.\2")
         column = _without_zero_fraction(column)
     try:
@@ -75,6 +75,7 @@ def is_text(kind: pa.DataType) -> bool:
 
 
 def check_length(names: pa.StringArray, label: str) -> None:
+    """Refuse a name or id that is over the limit of bytes."""
     longest = pc.max(pc.binary_length(names)).as_py() or 0
     remedy = "Shorten it with an SQL expression, or leave it out with `where`."
     limits.check(longest, limits.KEY_BYTES, f"{label} bytes of a key", remedy)
@@ -92,7 +93,7 @@ def not_flat(label: str) -> InputError:
 
 
 def _readable(ids: pa.Array) -> pa.Array:
-    """Some tools save text as bytes, so only the bytes that are no text are spelled in hex."""
+    """Binary ids as text: decoded if they are UTF-8, and else in hex."""
 
     def spelled(raw: bytes) -> str:
         try:

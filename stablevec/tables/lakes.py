@@ -91,7 +91,7 @@ def _iceberg_states(folder: Location) -> dict[str, int]:
 
 @contextmanager
 def _explained(table: Location) -> Iterator[None]:
-    """Each library has errors of its own, with no common base."""
+    """Turn any error into an InputError, since the libraries' errors have no common base."""
     try:
         yield
     except StablevecError:

@@ -16,14 +16,14 @@ from stablevec.tables.files import partitions_of
 _open = partial(pq.ParquetFile, coerce_int96_timestamp_unit="us")
 
 
-def read_parquet(path: Location, wanted: Wanted, share: tuple[int, int]) -> Iterator[Chunk]:
-    """`share` is (k, n), for the k-th of n even parts of the file."""
+def read_parquet(path: Location, wanted: Wanted, portion: tuple[int, int]) -> Iterator[Chunk]:
+    """With `portion` (k, n), give only the chunks that start in the k-th of n equal portions."""
     with path.open() as source:
         file = _open(source, buffer_size=1 << 22, pre_buffer=False)
         metadata, step = file.metadata, wanted.rows_at_once
         selection = select(wanted, str(path), file.schema_arrow.names, partitions_of(path))
-        for groups, first, rows in _runs_of_groups(metadata, step // 8):
-            if first * share[1] // metadata.num_rows != share[0]:
+        for groups, first, rows in _joined_groups(metadata, step // 8):
+            if first * portion[1] // metadata.num_rows != portion[0]:
                 continue
             if rows > 2 * step:  # one huge row group
                 batches = file.iter_batches(step, groups, selection.needed, use_threads=False)
@@ -57,8 +57,8 @@ def _zoned(rows: pa.Table, metadata: pq.FileMetaData) -> pa.Table:
     return rows
 
 
-def _runs_of_groups(metadata: pq.FileMetaData, least: int) -> Iterator[tuple[list[int], int, int]]:
-    """Consecutive row groups, how many rows come before them, and how many they have."""
+def _joined_groups(metadata: pq.FileMetaData, least: int) -> Iterator[tuple[list[int], int, int]]:
+    """Join row groups up to `least` rows. Yields their numbers, first row and count of rows."""
     groups, first, count = list[int](), 0, 0
     for group in range(metadata.num_row_groups):
         groups, count = [*groups, group], count + metadata.row_group(group).num_rows
@@ -85,4 +85,4 @@ def _extent(metadata: pq.FileMetaData, groups: list[int], selection: Selection) 
         zone = "UTC" if logical["isAdjustedToUTC"] else None
         return pa.array([first, last], pa.timestamp(unit, zone))
     one_unit = logical["Type"] in ("None", "Int") and 0 < last < 2 * first
-    return pa.array([first, last]) if one_unit else None  # or numbers would not sort as times
+    return pa.array([first, last]) if one_unit else None  # mixed units do not sort as times

@@ -1,7 +1,7 @@
-"""Quotes in CSV text as RFC 4180 has them, which is the only way that Arrow reads right.
+"""Rewriting the quotes of CSV text to RFC 4180, the only form that Arrow reads correctly.
 
 Spark escapes a quote with a backslash, and many tools leave `"Green" loans` as it is. Arrow would
-garble both in silence, so such values are written again before it sees them.
+silently garble both.
 """
 
 import re
@@ -18,9 +18,9 @@ QUOTED = r"""(?<![^S\r\n]) (?=") (?:
 
 
 def standard_quotes(block: str, separator: str) -> tuple[bytes, str]:
-    """Whole lines of CSV as UTF-8 with standard quotes, up to a row with an unclosed value.
+    """Returns the block's complete rows as UTF-8 with standard quotes, and the text left over.
 
-    The text from that row on is returned too, since a later block may close it.
+    Text is left over from the row in which a quote stays open. The next block may close it.
     """
     content = block.encode()
     if b'"' not in content or _is_standard(content, separator):

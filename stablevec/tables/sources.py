@@ -51,14 +51,14 @@ def open_source(source: Files | Source, wanted: Wanted) -> tuple[dict[str, int],
 
 
 def chunks_of(
-    path: Location | LakeTable, wanted: Wanted, share: tuple[int, int] = (0, 1)
+    path: Location | LakeTable, wanted: Wanted, portion: tuple[int, int] = (0, 1)
 ) -> Iterator[Chunk]:
-    """One file's chunks. Of Parquet, only those of the k-th of n parts if `share` is (k, n)."""
+    """One file's chunks. `portion` (k, n) picks the k-th of n equal portions of a Parquet file."""
     with blamed_on(path):
         if isinstance(path, LakeTable):
             yield from path.chunks(wanted)
         elif format_of(path) == "parquet":
-            yield from read_parquet(path, wanted, share)
+            yield from read_parquet(path, wanted, portion)
         elif format_of(path) == "json":
             yield from read_json(path, wanted)
         elif wanted.prose and plain_ending(path) == ".txt":

@@ -77,7 +77,7 @@ def _day_ends(times: pa.Array, zone: str) -> pa.Array:
 
 
 def _plain(text: pa.Array) -> pa.Array | None:
-    """As ISO 8601 dates or times, or as numbers, if all are written in one such way."""
+    """The text cast to dates, times or numbers, if all values have one ISO 8601 or numeric form."""
     for kind in (pa.timestamp("us", "UTC"), pa.date32(), pa.timestamp("us"), "int64", "float64"):
         with suppress(pa.ArrowInvalid):
             text.slice(0, 64).cast(kind)  # a failing cast is slow, so try a few first
@@ -99,9 +99,10 @@ def _from_timestamps(column: pa.Array, zone: str) -> pa.Array:
 
 
 def _from_numbers(column: pa.Array, zone: str, label: str) -> pa.Array:
-    """From 1980 on, a number's size tells 20240401 from seconds, and those from finer units.
+    """Read numbers as dates such as 20240401, or as seconds or a finer unit since 1970.
 
-    A few numbers that are no time are placeholders. Many are a unit that cannot be read.
+    For times from 1980 on, a number's size tells which. A few numbers that fit none of these are
+    taken for placeholders. If many do not fit, the column is refused.
     """
     numbers = column.fill_null(0).to_numpy()
     numbers = numbers.astype(np.int64 if numbers.dtype.kind in "iu" else np.float64)
@@ -121,6 +122,7 @@ def _from_numbers(column: pa.Array, zone: str, label: str) -> pa.Array:
 
 
 def _few(odd: np.ndarray, usual: np.ndarray) -> bool:
+    """Whether the distinct `odd` values are at most a tenth of the rows that `usual` marks."""
     return 10 * len(np.unique(odd)) <= int(np.count_nonzero(usual))
 
 
@@ -165,7 +167,7 @@ def _numeric(spelled: str, form: str) -> date | None:
 
 
 def _with_month_name(spelled: str, year_first: bool) -> date | None:
-    """dateutil fills in from its default, so two defaults expose a missing part, or a clock."""
+    """Parse with two different defaults, to refuse a date that lacks a part or holds a clock."""
     with suppress(ValueError, OverflowError):
         defaults = (datetime(2001, 1, 1, 1), datetime(2002, 3, 3, 3))
         one, other = (parser.parse(spelled, default=d, yearfirst=year_first) for d in defaults)

@@ -14,7 +14,7 @@ SMOOTHING = 0.75  # its exponent for drawing negatives
 
 @dataclass(frozen=True)
 class Association:
-    """Symmetric float32 matrices over one vocabulary, with the same non-zero pattern."""
+    """How strongly each two pages of a vocabulary go together, as a symmetric float32 matrix."""
 
     weights: csr_array  # the pairs that word2vec would see in one epoch, on average
     mass: np.ndarray  # the row sums of `weights`
@@ -22,7 +22,10 @@ class Association:
 
     @classmethod
     def of(cls, pairs: csr_array, events: np.ndarray, context: int) -> Self:
-        """Uses up `pairs`, in which every page must have one. `events` counts each page's."""
+        """From pair counts, which are overwritten and may have no empty row.
+
+        `events` has each page's number of events.
+        """
         kept = kept_share(events) / np.sqrt(context)
         weights = scaled(
             pairs, kept, out=pairs.data.view(np.float32) if pairs.dtype == np.int32 else None
@@ -43,7 +46,7 @@ class Association:
         return scaled(self.weights, 1 / self.kept)
 
     def rearranged(self, rows: np.ndarray) -> Self:
-        """Over another vocabulary, which has these `rows` of this one, and -1 for other pages."""
+        """The same over another vocabulary. `rows` has each of its pages' row here, or -1."""
         ours = np.flatnonzero(rows >= 0)
         entries = np.ones(len(ours), np.float32), (ours, rows[ours])
         pick = csr_array(entries, shape=(len(rows), len(self.mass)))
@@ -69,7 +72,7 @@ def scaled(
     positive_log: bool = False,
     out: np.ndarray | None = None,
 ) -> csr_array:
-    """Each entry times the factors of its column and its row: by default, the same."""
+    """Multiply each entry by its column's factor and its row's. Rows default to `factors` too."""
     offsets, factors = matrix.indptr, factors.astype(np.float32)
     of_rows = factors if of_rows is None else of_rows.astype(np.float32)
     values = np.empty(matrix.nnz, np.float32) if out is None else out

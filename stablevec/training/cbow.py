@@ -1,6 +1,6 @@
 """Continuous bag of words with negative sampling (Mikolov et al., 2013), with word2vec's settings.
 
-It steps on one thread, so that it repeats.
+It runs on one thread, so that the same input gives the same bits.
 """
 
 import numpy as np

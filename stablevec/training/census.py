@@ -25,9 +25,9 @@ from stablevec.training.backlog import MOST_ROWS, NO_BACKLOG, Backlog, backlog_o
 from stablevec.training.pairs import count_pairs, count_type
 from stablevec.training.screen import OPEN, Screen
 
-# A session is a bot's if it has more events than this, and so many times the median session's.
+# A bot's session has over BOT_EVENTS events, and over BOT_RATIO times the median session's.
 BOT_EVENTS, BOT_RATIO = 2000, 100
-# So is a client with more, and so many times as many as the one at this quantile of all clients.
+# A crawler has over BOT_EVENTS in all, and over CRAWLER_RATIO times the client at this quantile.
 CRAWLER_RATIO, CRAWLER_QUANTILE = 50, 0.9
 
 
@@ -50,13 +50,11 @@ class Census:
 
 
 class _Visits(NamedTuple):
-    """By page, but for how many sessions have each length, and how many clients each total."""
-
-    events: np.ndarray
+    events: np.ndarray  # by page, as are the next two
     clients: np.ndarray
     first_seen: np.ndarray
-    lengths: Counter[int]
-    totals: Counter[int]
+    lengths: Counter[int]  # how many sessions have each number of events
+    totals: Counter[int]  # how many clients have each number of events
 
 
 def take_census(
@@ -67,24 +65,15 @@ def take_census(
     screen: Screen = OPEN,
     earlier: pa.Table = NO_BACKLOG,
 ) -> Census:
-    """The vocabulary is the named, frequent pages with a neighbour: most visited first.
+    """Count the window's pages and pairs, adding each page's evidence in the `earlier` backlog.
 
-    A page of the window also has the evidence in the `earlier` backlog.
+    The vocabulary is the pages that are named, frequent and have a neighbour, most visited first.
     """
     with progress("Counting pairs", 3) as advance:
         shards = screen.events(shards).kept_if_free()
-        sessions = shards.parts
-        visits, bots = _visits(sessions), 0
-        longest, busiest = (
-            _most(visits.lengths, 0.5, BOT_RATIO),
-            _most(visits.totals, CRAWLER_QUANTILE, CRAWLER_RATIO),
-        )
-        if not text and (
-            max(visits.lengths, default=0) > longest or max(visits.totals, default=0) > busiest
-        ):
-            sessions = sessions.map(partial(_without_bots, longest, busiest)).kept(if_free=True)
-            bots, visits = visits.events.sum(), _visits(sessions)
-            bots -= visits.events.sum()
+        everyone = _visits(shards.parts)
+        sessions, visits = (shards.parts, everyone) if text else _people(shards.parts, everyone)
+        bots = everyone.events.sum() - visits.events.sum()
         advance(1)
         backlog = Backlog(earlier, shards.pages, visits.events > 0)
         visits = visits._replace(
@@ -151,6 +140,16 @@ def _lengths(shard: Shard) -> np.ndarray:
     return np.diff(np.flatnonzero(shard["opens"]), append=len(shard))
 
 
+def _people(sessions: Parts[Shard], visits: _Visits) -> tuple[Parts[Shard], _Visits]:
+    """The sessions and their visits without bots and crawlers."""
+    longest = _most(visits.lengths, 0.5, BOT_RATIO)
+    busiest = _most(visits.totals, CRAWLER_QUANTILE, CRAWLER_RATIO)
+    if max(visits.lengths, default=0) <= longest and max(visits.totals, default=0) <= busiest:
+        return sessions, visits
+    sessions = sessions.map(partial(_without_bots, longest, busiest)).kept(if_free=True)
+    return sessions, _visits(sessions)
+
+
 def _without_bots(longest: int, busiest: int, shard: Shard) -> Shard:
     lengths = _lengths(shard)
     shard = shard.where(np.repeat(lengths <= longest, lengths))
@@ -173,9 +172,12 @@ def _visits(sessions: Parts[Shard]) -> _Visits:
         )
 
     def add(one: _Visits, other: _Visits) -> _Visits:
-        first_seen = np.minimum(one.first_seen, other.first_seen)
         return _Visits(
-            one[0] + other[0], one[1] + other[1], first_seen, one[3] + other[3], one[4] + other[4]
+            one.events + other.events,
+            one.clients + other.clients,
+            np.minimum(one.first_seen, other.first_seen),
+            one.lengths + other.lengths,
+            one.totals + other.totals,
         )
 
     return reduce(add, sessions.map(count))
@@ -187,7 +189,7 @@ def _histogram(sizes: np.ndarray) -> Counter[int]:
 
 
 def _most(histogram: Counter[int], quantile: float, ratio: int) -> int:
-    """How many events a person may have. Single events would pull the quantile down to 1."""
+    """The most events that a person may have. Sizes of 1 would pull the quantile down to 1."""
     sizes = sorted(size for size in histogram if size > 1) or [1]
     passed = np.cumsum([histogram[size] for size in sizes])
     return max(BOT_EVENTS, ratio * sizes[np.searchsorted(passed, passed[-1] * quantile)])
@@ -221,7 +223,7 @@ def _sum(blocks: list[csr_array]) -> csr_array:
 
 
 def _without_loners(pairs: csr_array, vocabulary: np.ndarray) -> tuple[csr_array, np.ndarray]:
-    """Nothing says where a page belongs that was never seen near another."""
+    """Drop the pages that were never seen near another: nothing says where they belong."""
     lengths = np.diff(pairs.indptr)
     social = lengths > 1
     single = np.flatnonzero(lengths == 1)

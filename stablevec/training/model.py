@@ -23,7 +23,7 @@ class Model:
 
     @cached_property
     def vectors(self) -> tuple[np.ndarray, np.ndarray]:
-        """Embeddings and context vectors, a row a page. The latter may have no columns."""
+        """Embeddings and context vectors, one row for each page. Only skip-gram has the latter."""
         if self.mapped:
             return self.mapped
         if self.given is not None:
@@ -37,7 +37,7 @@ class Model:
 def outside_model(
     pages: pa.StringArray, vectors: np.ndarray, training: Training, seen: Census | None = None
 ) -> Model:
-    """Someone else's vectors, with what the events `seen`, if any, add about their pages."""
+    """Another tool's vectors as a model. `seen` adds what the events say about their pages."""
     if seen is None:
         nothing, every = np.zeros(len(pages), np.int64), np.ones(len(pages), bool)
         census = Census(pages, len(pages), nothing, nothing, nothing, every, every, None)

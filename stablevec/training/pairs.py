@@ -15,7 +15,7 @@ BIT_OF = np.argsort(DE_BRUIJN << np.arange(64, dtype=np.uint64) >> np.uint64(58)
 
 
 def count_pairs(shard: Shard, vocabulary: np.ndarray, context: int) -> csr_array:
-    """Symmetric integer counts between the pages in `vocabulary`, numbered by their place in it.
+    """Symmetric integer counts between the pages in `vocabulary`, in its order.
 
     Two events `distance` apart in a session add `context + 1 - distance`. Pages outside the
     vocabulary are dropped first, as in word2vec. Integers make the sums exact in any order.
@@ -38,7 +38,7 @@ def count_pairs(shard: Shard, vocabulary: np.ndarray, context: int) -> csr_array
 
 
 def count_type(events: int, context: int) -> type:
-    """What holds the counts of a page with so many events."""
+    """The integer type that holds the pair counts of a page with this many events."""
     return np.int32 if events * context * (context + 1) < 2**31 else np.int64
 
 

@@ -1,4 +1,4 @@
-"""What a model may not learn from, which pages it may not name, and which names are one page."""
+"""The screen between events and a model: it hides events, withholds names and merges renames."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -28,14 +28,14 @@ class Screen:
     forgotten_pages: NameTest | None = None
     # Each page that a revert withdrew, and the end of the window that had brought it.
     withdrawn: Mapping[str, datetime] = field(default_factory=dict)
-    first_names: Mapping[str, str] = field(default_factory=dict)  # of the pages that were renamed
-    starts: Mapping[str, int] = field(default_factory=dict)  # before which a page is hidden
-    share: float = 1  # of the clients, that are let through
+    first_names: Mapping[str, str] = field(default_factory=dict)  # by later name of a page
+    starts: Mapping[str, int] = field(default_factory=dict)  # when a page starts to count
+    share: float = 1  # the share of the clients that is let through
 
     def events(self, shards: Shards) -> Shards:
-        """With each page under its first name, and without the events that are kept out.
+        """The events that a model may learn from, with each page under its first name.
 
-        Those are forgotten clients', and those that brought the withdrawn pages.
+        Forgotten clients' events are left out, and so are those that brought a withdrawn page.
         """
         parts = shards.parts
         if is_forgotten := self.forgotten_clients:
@@ -93,7 +93,7 @@ def _starting_at(starts: Mapping[str, int], shards: Shards) -> Shards:
 
 
 def _from_each_pages_start(starts: np.ndarray, shard: Shard) -> Shard:
-    """A session that loses events stays one session."""
+    """Drop each page's events before its start. A session that loses events stays one session."""
     keep = shard["time"] >= starts[shard["page"]]
     kept = shard.where(keep)
     opens = np.diff(np.cumsum(shard["opens"])[keep], prepend=0) > 0

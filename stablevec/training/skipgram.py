@@ -73,7 +73,7 @@ def refit(
 ) -> np.ndarray:
     """Train only `rows`, from `start`, each against the other pages' `vectors`, which stay put.
 
-    All three hold an embedding and a context vector side by side.
+    Each row of `vectors`, `start` and the result is an embedding followed by a context vector.
     """
 
     def sides_of(joined: np.ndarray) -> list[np.ndarray]:
@@ -113,7 +113,7 @@ def _push(
 ) -> Pull:
     """The negative term, estimated on a stratified sample that all the first rows share.
 
-    The later rows are rare pages, for which a smaller one is as good.
+    The later rows are rare pages, for which a smaller sample is as good.
     """
     shares, scale = other_draws / other_draws.sum(), own_draws.astype(np.float32)
 
@@ -140,7 +140,7 @@ def _axes(vectors: np.ndarray, draws: np.ndarray) -> tuple[np.ndarray, np.ndarra
     used = vectors.any(0)
     scaled = vectors.compress(used, 1) * np.sqrt(draws / draws.sum()).astype(np.float32)[:, None]
     spread, axes = np.linalg.eigh(scaled.T @ scaled)
-    basis = np.zeros((len(used), len(spread)), np.float32)
+    basis = np.zeros((vectors.shape[1], len(spread)), np.float32)
     basis[used] = axes
     return np.maximum(spread, 0) + DAMPING * np.median(np.abs(spread)), basis
 

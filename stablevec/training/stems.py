@@ -1,7 +1,8 @@
 """The default for text: a spectral model in which the forms of a word share their evidence.
 
-Most words of a small corpus are too rare to show their company. So words that start alike are one
-context, and each word then borrows from those of its namesakes that it also resembles in use.
+Most words of a small corpus are too rare to learn from alone. So words that start alike form a
+family, which counts as one context. Each word is then averaged with the members of its family that
+it resembles in spelling or in use.
 """
 
 from collections import Counter
@@ -24,10 +25,10 @@ from stablevec.training.trainers import Corpus
 
 STEM = 5  # letters
 LARGEST_FAMILY = 50  # more words than this share a prefix, not a meaning
-MANY_WORDS = 50_000  # from which the cost of further passes outweighs their gain
+MANY_WORDS = 50_000  # with this many, a third pass costs more than it gains
 POWER = 0.85  # of the eigenvalues: 0.5 would favour likeness, and 1 relatedness
 OPPOSED = 0.1  # the weight of directions with a negative eigenvalue, which part neighbours
-KINSHIP = 0.8  # that the share of common letters and the cosine of two forms must add up to
+KINSHIP = 0.8  # two words are kin if their share of common letters plus their cosine is above this
 
 
 def fit(corpus: Corpus, training: Training) -> np.ndarray:
@@ -89,18 +90,18 @@ def _add_rows(
     counts: np.ndarray,
 ) -> None:
     """Pairs within a group say nothing. A trace of them stays, so that no row is empty."""
-    place, used = np.full(len(family), -1, np.int64), 0
+    slot, used = np.full(len(family), -1, np.int64), 0
     for row in range(len(lengths)):
         start = used
         for word in members[offsets[row] : offsets[row + 1]]:
             for at in range(bounds[word], bounds[word + 1]):
                 other = others[at]
                 column = family[other]
-                if place[column] < start:
-                    place[column], columns[used], counts[used] = used, column, 0
+                if slot[column] < start:
+                    slot[column], columns[used], counts[used] = used, column, 0
                     used += 1
                 share = 0.01 if group[other] == group[word] else 1.0
-                counts[place[column]] += share * weights[at] * factors[word] * factors[other]
+                counts[slot[column]] += share * weights[at] * factors[word] * factors[other]
         lengths[row] = used - start
 
 

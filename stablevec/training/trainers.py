@@ -44,14 +44,14 @@ def load(trainer: str) -> Fit:
 
 
 def check(trainer: str, distributed: bool) -> None:
-    """Refuse before the events are read."""
+    """Refuse a trainer that cannot run here, before any events are read."""
     if distributed and trainer in ("cbow", "lstm"):
         raise InputError(f"The {trainer} trainer needs all sessions on one machine, not on Spark.")
     load(trainer)
 
 
 def fit(corpus: Corpus, training: Training) -> tuple[np.ndarray, np.ndarray]:
-    """Embeddings and context vectors, a row a page.
+    """Embeddings and context vectors, one row for each page.
 
     A trainer returns `dim` columns or fewer. Skip-gram adds its context vectors beside them.
     """

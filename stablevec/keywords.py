@@ -145,6 +145,10 @@ class PoolOptions(DownstreamOptions, ResourceOptions, total=False):
     max_dwell: str | timedelta
 
 
+class PoolAtOptions(ReadingOptions, ResourceOptions, total=False):
+    allow_partial: Annotated[bool, "Accept gaps in the input, as in a sample of the clients."]
+
+
 class Keyword(NamedTuple):
     kind: object  # its type
     description: str

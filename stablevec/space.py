@@ -20,6 +20,7 @@ from stablevec.keywords import (
     File,
     ImportOptions,
     MirrorOptions,
+    PoolAtOptions,
     PoolOptions,
     RefreshOptions,
     TrainOptions,
@@ -147,6 +148,27 @@ class Space:
             runs = list(job.commit(self._commits, windows))
         return runs if every else runs[0]
 
+    @takes_options
+    def pool_at(
+        self,
+        events: Source,
+        labels: Source,
+        pooling: str | None = None,
+        **options: Unpack[PoolAtOptions],
+    ) -> pa.Table:
+        """A training set: the rows of `labels` in their order, each with an `embedding`.
+
+        `labels` has the columns `client_id` and `event_timestamp`. A row gets its client's vector
+        of `pooling` at that instant, from the `events` before it, or null if the client had none.
+        Profiles start from the stored snapshots, so they need only the events since those.
+        """
+        from stablevec.runs.pool_at import PoolAt
+        from stablevec.runs.resources import machine_for
+
+        job = PoolAt(self._history(), pooling, labels, options)
+        with machine_for(events, options) as machine:
+            return job.training_set(events, machine)
+
     @overload
     def revert(self, version: int) -> PageRun: ...
     @overload
@@ -183,9 +205,7 @@ class Space:
         from stablevec.runs import poolings
 
         history = self._history()
-        name = pooling or history.usual_pooling
-        if not (first := history.first_snapshot(name)):
-            raise InputError(f'{self.name} has no pooling "{name}". Pool once, to freeze it.')
+        first = poolings.first_snapshot(history, pooling)
         lookups.up_to(history, version)
         version_at = partial(poolings.version_at, history, version)
         return Pooler(

@@ -12,8 +12,8 @@ from typing import Annotated
 import typer
 
 from stablevec import __version__
-from stablevec.cli import reading, scoring, setup, upkeep, writing
-from stablevec.cli.arguments import in_flags
+from stablevec.cli import reading, scoring, setup, training_sets, upkeep, writing
+from stablevec.cli.arguments import command_name, in_flags
 from stablevec.cli.output import printable
 from stablevec.errors import GateError, StablevecError
 
@@ -27,11 +27,12 @@ app = typer.Typer(
 for command in (
     *(setup.demo, setup.init),
     *(writing.train, writing.import_vectors, writing.refresh, writing.pool),
+    training_sets.pool_at,
     *(reading.sql, reading.audit, reading.status, reading.log, reading.similar, reading.explain),
     *(reading.export, reading.report, reading.plot, scoring.drift),
     *(upkeep.revert, upkeep.forget, upkeep.prune, upkeep.drop, upkeep.migrate),
 ):
-    app.command(command.__name__.partition("_")[0])(command)
+    app.command(command_name(command.__name__))(command)
 app.add_typer(scoring.evaluate, name="evaluate")
 
 

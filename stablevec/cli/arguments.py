@@ -35,6 +35,11 @@ StorePath = Annotated[
 Output = Annotated[Format, typer.Option("--format", help="How to print the result.")]
 
 
+def command_name(function: str) -> str:
+    """The command for a Python call, such as pool-at for `pool_at`."""
+    return function.removesuffix("_vectors").replace("_", "-")
+
+
 def in_flags(message: object) -> str:
     """A message with Python's `page_column` and `train()` as --page-column and `stablevec train`.
 
@@ -44,7 +49,7 @@ def in_flags(message: object) -> str:
     def spelled(found: re.Match[str]) -> str:
         name, call, value = found.groups("")
         if call:
-            return f"`stablevec {name.removesuffix('_vectors')}`"
+            return f"`stablevec {command_name(name)}`"
         value = "" if value == "True" else value.strip("'\"")
         return f"--{name.replace('_', '-')} {value}".rstrip() if name else found[0]
 

@@ -21,6 +21,15 @@ def give_back() -> None:
         pool.release_unused()
 
 
+def roomy_matrix(rows: int, columns: int, most_bytes: float) -> np.ndarray:
+    """An unfilled float32 matrix, which lies in such a file if it is larger than `most_bytes`."""
+    if (size := 4 * rows * columns) <= most_bytes:
+        return np.empty((rows, columns), np.float32)
+    with tempfile.TemporaryFile() as file:
+        os.posix_fallocate(file.fileno(), 0, size)  # a full disk would otherwise end the process
+        return np.memmap(file, np.float32, "r+", shape=(rows, columns))
+
+
 class Spill:
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115

@@ -51,7 +51,7 @@ class Carried(Clients):
         lapse = clock.span(method.recipe.window) // clock.TICK
         new = shard.within(window).in_time_order().numbered_by(method.pages)
         events, old = _with_clients(new, stored.ids)
-        events, restarted = _since_lapse(events, _at(stored.last_event, old, NEVER), lapse)
+        events, restarted = since_lapse(events, _at(stored.last_event, old, NEVER), lapse)
         old[restarted] = -1
         before = _at(stored.first_event, old, NEVER), _at(stored.last_event, old, NEVER)
         first, last = first_and_last(events, *before)
@@ -99,24 +99,24 @@ def _with_clients(events: Shard, ids: pa.StringArray) -> tuple[Shard, np.ndarray
     )
 
 
-def _since_lapse(events: Shard, last_event: np.ndarray, lapse: int) -> tuple[Shard, np.ndarray]:
+def since_lapse(events: Shard, last_event: np.ndarray, lapse: int) -> tuple[Shard, np.ndarray]:
     """Each client's events since they last started from nothing, and the clients who did."""
     starts = np.flatnonzero(events["time"] - previous_times(events, last_event) > lapse)
     restarted = np.searchsorted(events.offsets, starts, "right") - 1
     first = events.offsets[:-1].copy()
     np.maximum.at(first, restarted, starts)
-    return _ranges(events, events.clients, first, events.offsets[1:]), restarted
+    return ranges(events, events.clients, first, events.offsets[1:]), restarted
 
 
 def _of_clients(events: Shard, chosen: np.ndarray) -> Shard:
     starts, stops = events.offsets[:-1][chosen], events.offsets[1:][chosen]
-    return _ranges(events, events.clients.filter(chosen), starts, stops)
+    return ranges(events, events.clients.filter(chosen), starts, stops)
 
 
-def _ranges(events: Shard, clients: pa.StringArray, starts: np.ndarray, stops: np.ndarray) -> Shard:
+def ranges(events: Shard, clients: pa.StringArray, starts: np.ndarray, stops: np.ndarray) -> Shard:
     """A shard in which each of the `clients` has the events from a start to a stop, if any."""
     offsets, columns = np.append(0, np.cumsum(stops - starts)), events.columns
-    if offsets[-1] < len(events):
+    if offsets[-1] != len(events) or (starts != offsets[:-1]).any():
         rows = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
         columns = {role: values[rows] for role, values in columns.items()}
     return Shard(clients, events.pages, columns, offsets)

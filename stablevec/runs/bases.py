@@ -30,10 +30,15 @@ class Route(NamedTuple):
     skipped: list[date]  # the days whose late or corrected events it goes without
 
 
-def can_carry(history: History, entry: Entry[Snapshot], as_of: datetime) -> bool:
-    """Whether a snapshot's vectors are all there, and rest on no page withdrawn by `as_of`."""
+def stands_at(history: History, entry: Entry[Snapshot], as_of: datetime) -> bool:
+    """Whether a snapshot rests on no page that is withdrawn by `as_of`."""
     ended = history.withdrawn_at(entry.run)
-    return not (ended and ended <= as_of) and _is_there(history, entry)
+    return not (ended and ended <= as_of)
+
+
+def can_carry(history: History, entry: Entry[Snapshot], as_of: datetime) -> bool:
+    """Whether a snapshot stands at `as_of`, and its vectors are all there."""
+    return stands_at(history, entry, as_of) and _is_there(history, entry)
 
 
 def _is_there(history: History, entry: Entry[Snapshot]) -> bool:

@@ -56,6 +56,17 @@ def settle(history: History, name: str, options: Mapping[str, object]) -> tuple[
     )
 
 
+def first_snapshot(history: History, pooling: str | None) -> Entry[Snapshot]:
+    """The snapshot that froze a `pooling`, by default the usual one."""
+    name = pooling or history.usual_pooling
+    if not (first := history.first_snapshot(name)):
+        raise InputError(
+            f'{history.space} has no pooling "{name}". Freeze it with one `pool()`, as of the '
+            "earliest time at which you need a vector."
+        )
+    return first
+
+
 def stored_method(history: History, first: Entry[Snapshot], version: int) -> Method:
     """The method that a pooling's `first` snapshot has frozen, with the pages of `version`."""
     state = _state(history.read("states", [first]))

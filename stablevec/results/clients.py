@@ -27,6 +27,9 @@ class Snapshot(Run):
     base: str | None = None
     carried_from: datetime | None = None
     skipped: list[date] = Field(default_factory=list)
+    # After late events, the time of the settled profiles that it also stores, and their events'.
+    settled_at: datetime | None = None
+    settled_fingerprint: str | None = None
     # What later commits say about it, never stored: a version that is now effective at its time,
     # when the revert of a version ended it, and whether it was pruned or itself reverted.
     newer: int | None = Field(default=None, exclude=True)
@@ -51,7 +54,7 @@ class Snapshot(Run):
         headline = f"{self.space} as of {clock.show(self.as_of)}: {self.outcome}"
         details = [f"events covered: {self.coverage:.1%}, by version {self.version}"]
         if self.carried_from:
-            details += [f"carried forward from the snapshot as of {clock.show(self.carried_from)}"]
+            details += [f"carried forward from the profiles as of {clock.show(self.carried_from)}"]
         if self.skipped:
             details += [f"without the changes to {', '.join(map(str, self.skipped))}"]
         if self.newer:

@@ -1,13 +1,18 @@
-"""Choosing a base: the earlier snapshot that a run carries forward.
+"""Choosing a base: the stored profiles that a run carries forward.
 
-A snapshot's fingerprint is the sum over all the events that it holds. So a base is exact if its
+A base's fingerprint is the sum over all the events that it holds. So a base is exact if its
 fingerprint and that of the input since add up to the fingerprint of all events known. That fails
 both for a base that lacks late events and for input that does not reach back to it.
+
+Snapshots stay as they were served. If events come late every day, each lacks some, and none is ever
+exact. So a run that finds late events also stores *settled* profiles, as of the start of the first
+day that changed. The next run can start from those.
 """
 
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +24,25 @@ from stablevec.results import Snapshot
 from stablevec.runs.ledger import Input, Ledger, by_day, compare, has_ledger
 from stablevec.storage.history import Entry, History
 
-Base = Entry[Snapshot] | None  # None is the pooling's start, when no client has a profile
+
+class Base(NamedTuple):
+    """A snapshot's own profiles or its settled ones. The pooling's start has neither."""
+
+    as_of: datetime
+    fingerprint: int = 0
+    entry: Entry[Snapshot] | None = None
+    table: str = "clients"
+
+    def is_there(self, history: History) -> bool:
+        """Whether its vectors and its ledger can all be read."""
+        if not (entry := self.entry):
+            return True
+        sound = not entry.run.pruned and history.is_sound(entry.commit, self.table)
+        return sound and entry.commit.files[self.table].rows > 0 and has_ledger(history, entry)
+
+    def can_carry(self, history: History, as_of: datetime) -> bool:
+        stands = not self.entry or stands_at(history, self.entry, as_of)
+        return stands and self.is_there(history)
 
 
 class Route(NamedTuple):
@@ -28,22 +51,24 @@ class Route(NamedTuple):
     base: Base
     ledger: Ledger  # of the new snapshot
     skipped: list[date]  # the days whose late or corrected events it goes without
+    settled: Base | None = None  # the settled profiles that it is to store
+
+
+def bases_of(snapshots: list[Entry[Snapshot]]) -> list[Base]:
+    """All that these snapshots offer, in time order."""
+    bases = []
+    for entry in snapshots:
+        run = entry.run
+        bases.append(Base(run.as_of, int(run.window.fingerprint, 16), entry))
+        if run.settled_at and run.settled_fingerprint:
+            bases.append(Base(run.settled_at, int(run.settled_fingerprint, 16), entry, "settled"))
+    return sorted(bases, key=attrgetter("as_of"))
 
 
 def stands_at(history: History, entry: Entry[Snapshot], as_of: datetime) -> bool:
     """Whether a snapshot rests on no page that is withdrawn by `as_of`."""
     ended = history.withdrawn_at(entry.run)
     return not (ended and ended <= as_of)
-
-
-def can_carry(history: History, entry: Entry[Snapshot], as_of: datetime) -> bool:
-    """Whether a snapshot stands at `as_of`, and its vectors are all there."""
-    return stands_at(history, entry, as_of) and _is_there(history, entry)
-
-
-def _is_there(history: History, entry: Entry[Snapshot]) -> bool:
-    sound = not entry.run.pruned and history.is_sound(entry.commit, "clients")
-    return sound and has_ledger(history, entry)
 
 
 @dataclass(frozen=True)
@@ -56,32 +81,35 @@ class Router:
     span: Interval
 
     def route(self, replace: bool, allow_partial: bool) -> Route:
-        latest = self.earlier[-1] if self.earlier else None
-        before = Interval(self.span.since, self._time(latest))
-        scrubbed = bool(latest) and self.history.forgot_since(self.earlier[0].commit)
+        latest = self._latest
+        before = Interval(self.span.since, latest.as_of)
+        scrubbed = bool(self.earlier) and self.history.forgot_since(self.earlier[0].commit)
         changed, doubtful, news = compare(self._ledger, self.given, before, self.span, scrubbed)
         if doubtful.any() and not allow_partial:
             raise InputError(self._doubt(doubtful))
         taken = changed | (doubtful & replace)
-        if latest and latest.run.as_of == self.span.until and not replace:
-            return Route(latest, self._ledger_of(self._with_changes(taken & news)), [])
+        wanted, needed = self._with_changes(taken), self._with_changes(taken & news)
+        if latest.as_of == self.span.until and not replace:
+            return Route(latest, self._ledger_of(needed), [])
 
-        # Changes that an earlier run went without are made up for, but only if that is possible.
-        wanted = self._with_changes(taken)
-        for days in (wanted, self._with_changes(taken & news)):
-            if bases := self._exact(days):
-                return Route(bases[0], self._ledger_of(days), self._dates(doubtful & ~taken))
-        if not allow_partial:
-            raise InputError(self._out_of_reach(wanted, taken & news))
-        base = self._nearest(wanted)
-        known = Ledger.of(self.history, base).cells
-        days = by_day(np.concatenate([known, self._since(base)]), self.span)
-        missed = (days["fingerprint"] != wanted["fingerprint"]) | (doubtful & ~taken)
-        return Route(base, self._ledger_of(days), self._dates(missed))
+        # Old changes, such as those that an earlier run went without, are made up for if possible.
+        missed = doubtful & ~taken
+        if not (found := self._exact(wanted, wanted) or self._exact(needed, wanted)):
+            if not allow_partial:
+                raise InputError(self._out_of_reach(wanted, taken & news))
+            found = self._nearest(wanted)
+            missed |= found[1]["fingerprint"] != wanted["fingerprint"]
+        base, days = found
+        settled = self._settled(base, days, taken & news & ~missed)
+        return Route(base, self._ledger_of(days), self._dates(missed), settled)
+
+    @cached_property
+    def _latest(self) -> Base:
+        return [Base(self.span.since), *bases_of(self.earlier[-1:])][-1]
 
     @cached_property
     def _ledger(self) -> Ledger:
-        return Ledger.of(self.history, self.earlier[-1] if self.earlier else None)
+        return Ledger.of(self.history, self._latest.entry)
 
     @cached_property
     def _input_days(self) -> np.ndarray:
@@ -89,45 +117,52 @@ class Router:
 
     def _with_changes(self, changed: np.ndarray) -> np.ndarray:
         """Each day's events: the latest snapshot's and those since, or the input's if `changed`."""
-        new = self._since(self.earlier[-1] if self.earlier else None)
-        days = by_day(np.concatenate([self._ledger.cells, new]), self.span)
+        days = by_day(np.concatenate([self._ledger.cells, self._since(self._latest)]), self.span)
         days[changed] = self._input_days[changed]
         return days
 
-    def _exact(self, days: np.ndarray) -> list[Base]:
-        """The best base from which the input leads to these `days`, if there is one.
+    def _exact(self, before: np.ndarray, since: np.ndarray) -> tuple[Base, np.ndarray] | None:
+        """The best base that holds the days `before` it, where the input has the days `since`.
 
         That is the newest with the version now in effect. Without one it is the oldest, so that
-        as many events as possible count for the pages that were added.
+        as many events as possible count for the pages that were added. It comes with all its days.
         """
-        cells = np.sort(self._since(None), order="first")
-        # What a base must hold if it was made just before each cell, or after the last.
-        needed = (
-            days["fingerprint"].sum()
-            - np.append(cells["fingerprint"], np.uint64(0))[::-1].cumsum()[::-1]
-        )
+        start, bases = Base(self.span.since), bases_of(self.earlier)
         version = len(self.history.effective(self.span.until))
-        current = [entry for entry in self.earlier if entry.run.version == version]
-        for base in [*reversed(current), None, *self.earlier]:
-            held = int(base.run.window.fingerprint, 16) if base else 0
-            fits = held == needed[np.searchsorted(cells["first"], clock.micros(self._time(base)))]
-            if fits and (not base or can_carry(self.history, base, self.span.until)):
-                return [base]
-        return []
+        current = [base for base in bases if base.entry and base.entry.run.version == version]
+        cells = np.sort(self._since(start), order="first")
+        given, early, late = (_tails(each["fingerprint"]) for each in (cells, before, since))
+        for base in [*reversed(current), start, *bases]:
+            day = -(
+                (self.span.since - base.as_of) // timedelta(days=1)
+            )  # the first whole one since
+            added = given[np.searchsorted(cells["first"], clock.micros(base.as_of))]
+            fits = not (early[0] - early[day] + late[day] - added - base.fingerprint) % 2**64
+            if fits and base.can_carry(self.history, self.span.until):
+                return base, np.concatenate([before[:day], since[day:]])
+        return None
 
-    def _nearest(self, days: np.ndarray) -> Base:
+    def _nearest(self, days: np.ndarray) -> tuple[Base, np.ndarray]:
         """For want of an exact base, the oldest since which the input has all of these `days`."""
         lacking = days["last"][days["fingerprint"] != self._input_days["fingerprint"]]
-        reached = [e for e in self.earlier if clock.micros(e.run.as_of) > lacking.max(initial=0)]
-        there = (e for e in [*reached, *reversed(self.earlier)] if _is_there(self.history, e))
-        return next(there, None)
+        bases = bases_of(self.earlier)
+        reached = [base for base in bases if clock.micros(base.as_of) > lacking.max(initial=0)]
+        choices = [*reached, *reversed(bases), Base(self.span.since)]
+        base = next(each for each in choices if each.is_there(self.history))
+        known = Ledger.of(self.history, base.entry).before(base.as_of)
+        return base, by_day(np.concatenate([known, self._since(base)]), self.span)
+
+    def _settled(self, base: Base, days: np.ndarray, changed: np.ndarray) -> Base | None:
+        """As of the first day that has `changed`, unless the `base` is no older than that."""
+        day = int(changed.argmax())
+        as_of = self.span.since + timedelta(days=day)
+        if not changed.any() or as_of <= base.as_of or not days["events"][:day].any():
+            return None
+        return Base(as_of, int(days["fingerprint"][:day].sum()), table="settled")
 
     def _since(self, base: Base) -> np.ndarray:
         cells = self.given.cells
-        return cells[Interval(self._time(base), self.span.until).holds(cells["first"])]
-
-    def _time(self, base: Base) -> datetime:
-        return base.run.as_of if base else self.span.since
+        return cells[Interval(base.as_of, self.span.until).holds(cells["first"])]
 
     def _ledger_of(self, days: np.ndarray) -> Ledger:
         files = self.given.files
@@ -164,3 +199,8 @@ class Router:
             f"reaches back to none that will do: it lacks {lacking}. Give older files too, or pass "
             "`allow_partial=True` to carry on from the nearest snapshot as it is."
         )
+
+
+def _tails(fingerprints: np.ndarray) -> list[int]:
+    """The sum from each position on, and a zero for the end."""
+    return np.append(fingerprints, np.uint64(0))[::-1].cumsum()[::-1].tolist()

@@ -23,12 +23,13 @@ from stablevec.pooling.method import Method
 from stablevec.pooling.profile import Profile
 from stablevec.results import Snapshot
 from stablevec.runs import dates, poolings
-from stablevec.runs.bases import Route, Router, can_carry
+from stablevec.runs.bases import Base, Route, Router, bases_of
+from stablevec.runs.client_tables import settled_rows
 from stablevec.runs.ledger import Input, Ledger, SeenFile, has_ledger
 from stablevec.runs.pool import Pool, Pooled
 from stablevec.runs.stored_profiles import stored_profiles
 from stablevec.storage import forgotten
-from stablevec.storage.drafts import Draft
+from stablevec.storage.drafts import Draft, Rows
 from stablevec.storage.history import History
 from stablevec.storage.vectors import VectorFile
 from stablevec.tables import Source
@@ -50,8 +51,7 @@ class Leg(WindowEvents):
 
     @property
     def carried(self) -> Interval:
-        base = self.route.base
-        return Interval(base.run.as_of if base else self.window.since, self.window.until)
+        return Interval(self.route.base.as_of, self.window.until)
 
 
 class Carry(Pool):
@@ -83,14 +83,39 @@ class Carry(Pool):
         self.check(self.history, self._leg(self.history, given))
 
     def choose(self, history: History, given: WindowEvents, method: Method) -> Parts[Clients]:
-        assert isinstance(given, Leg) and isinstance(method, Profile)
+        assert isinstance(given, Leg)
+        return self._carried(history, given, method, given.window.until)
+
+    def draft(self, history: History, given: WindowEvents, computed: Pooled) -> Draft[Snapshot]:
+        assert isinstance(given, Leg)
+        draft, (base, ledger, skipped, settled) = (
+            super().draft(history, given, computed),
+            given.route,
+        )
+        tables: dict[str, Rows] = {**draft.tables, **ledger.tables()}
+        lineage: dict[str, object] = {"skipped": skipped}
+        if base.entry:
+            lineage |= {"base": base.entry.commit.id, "carried_from": base.as_of}
+        if settled:
+            clients = self._carried(history, given, computed.method, settled.as_of)
+            tables["settled"] = settled_rows(draft.run, settled.as_of, clients)
+            lineage["settled_at"] = settled.as_of
+            lineage["settled_fingerprint"] = f"{settled.fingerprint:016x}"
+        return Draft(draft.run.model_copy(update=lineage), tables)
+
+    def _carried(
+        self, history: History, given: Leg, method: Method, until: datetime
+    ) -> Parts[Clients]:
+        """Each shard's clients, carried from the leg's base to `until`."""
+        assert isinstance(method, Profile)
         shards, banned = given.sorter.shards.parts, self._forgotten(history, given)
-        carried = partial(Carried, method=method, window=given.carried, banned=banned)
-        if not given.route.base:
+        window = Interval((base := given.route.base).as_of, until)
+        carried = partial(Carried, method=method, window=window, banned=banned)
+        if not base.entry:
             return shards.map(carried)
         # A shard takes the stored clients from its own first id up to the next shard's.
         starts = [start for some in shards.map(_first_id) for start in some]
-        file = VectorFile.of(history, given.route.base)
+        file = VectorFile.of(history, base.entry, base.table)
         ranges = dict(
             zip(starts, zip(["", *starts[1:]], [*starts[1:], None], strict=True), strict=True)
         )
@@ -100,16 +125,6 @@ class Carry(Pool):
             return carried(shard, stored=stored_profiles(file, low, high))
 
         return shards.map(with_stored)
-
-    def draft(self, history: History, given: WindowEvents, computed: Pooled) -> Draft[Snapshot]:
-        assert isinstance(given, Leg)
-        draft, (base, ledger, skipped) = super().draft(history, given, computed), given.route
-        lineage = {
-            "base": base and base.commit.id,
-            "carried_from": base and base.run.as_of,
-            "skipped": skipped,
-        }
-        return Draft(draft.run.model_copy(update=lineage), {**draft.tables, **ledger.tables()})
 
     def _origin(self, history: History, as_of: datetime) -> datetime | None:
         """Where all the pooling's windows start, once it has a snapshot."""
@@ -129,26 +144,31 @@ class Carry(Pool):
     def _read_new(
         self, files: Files, stamps: dict[str, str], machine: Machine
     ) -> list[WindowEvents] | None:
-        """Read only from the last snapshot's day on, if no earlier event can be needed."""
-        history = self.history
+        """Read only from the newest base on that the new files leave exact, if there is one."""
+        history, end = self.history, self.end or clock.now()
         before = [entry for entry in history.snapshots(self.name) if entry.run.as_of < self.start]
-        end = self.end or clock.now()
-        if not before or before[-1].run.version != len(history.effective(end)):
+        if not (before and has_ledger(history, before[-1])):
             return None
-        if not has_ledger(history, before[-1]):
-            return None
-        since, known = _midnight(before[-1].run.as_of), Ledger.of(history, before[-1]).files
-        unchanged = [file for file in known if stamps.get(file.path) == file.stamp]
-        done = {file.path: file for file in unchanged if file.last < clock.micros(since)}
-        rest = Files({path: size for path, size in files.items() if str(path) not in done})
-        if not (done and rest and can_carry(history, before[-1], end)):
-            return None
-        log = self._read(rest, since, machine)
-        seen = _seen(log, stamps)
-        if any(file.first < clock.micros(since) for file in {*seen} - {*unchanged}):
-            return None
-        windows = self._cut(log, [*done.values(), *seen], since)
-        return None if windows and self._leg(history, windows[0]).route.skipped else windows
+        ledger, version = Ledger.of(history, before[-1]), len(history.effective(end))
+        unchanged = {file for file in ledger.files if stamps.get(file.path) == file.stamp}
+        current = bases_of([entry for entry in before if entry.run.version == version])
+        earliest = FOREVER  # of the events in new files, as far as those have been read
+        for base in reversed(current):
+            since = _midnight(base.as_of)
+            if clock.micros(since) > earliest or not _is_whole(base, ledger):
+                continue
+            done = {file.path: file for file in unchanged if file.last < clock.micros(since)}
+            rest = Files({path: size for path, size in files.items() if str(path) not in done})
+            if not (done and rest and base.can_carry(history, end)):
+                return None
+            log = self._read(rest, since, machine)
+            seen = _seen(log, stamps)
+            earliest = min((file.first for file in {*seen} - unchanged), default=FOREVER)
+            if earliest >= clock.micros(since):
+                windows = self._cut(log, [*done.values(), *seen], since)
+                skipped = windows and self._leg(history, windows[0]).route.skipped
+                return None if skipped else windows
+        return None
 
     def _cut(
         self, log: EventLog, files: list[SeenFile], since: datetime = clock.EPOCH
@@ -198,6 +218,11 @@ def job_for(history: History, every: str | None, options: PoolOptions) -> Pool:
     """The run that the pooling's method calls for."""
     recipe, _ = poolings.settle(history, poolings.name_of(history, options), options)
     return (Carry if recipe.method == "profile" else Pool)(history, every, options)
+
+
+def _is_whole(base: Base, ledger: Ledger) -> bool:
+    """Whether a base has all the earlier events that a later snapshot's `ledger` knows of."""
+    return base.fingerprint == ledger.before(base.as_of)["fingerprint"].sum()
 
 
 def _stamps(files: Files) -> dict[str, str]:

@@ -1,6 +1,8 @@
 """A snapshot as rows of the clients table."""
 
 from collections.abc import Callable, Iterator
+from datetime import datetime
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -25,25 +27,35 @@ def client_rows(
 
     `ids` are its clients, and `earlier` those that were served until its time.
     """
-
-    def vectors(shard: Clients) -> Iterator[pa.Table]:
-        for some, embeddings in shard.blocks(ROW_GROUP):
-            # A slice would be pickled with all the ids.
-            yield client_stamps(
-                shard.ids.take(np.arange(len(embeddings)) + some.start),
-                run.pooling,
-                run.as_of,
-                embedding=to_lists(embeddings),
-                version=pa.repeat(run.version, len(embeddings)),
-                events=shard.events[some],
-                coverage=shard.covered[some] / shard.events[some],
-                checksum=checksums(embeddings),
-                **{name: pa.array(micros[some], TIME) for name, micros in shard.times.items()},
-            )
-
     following = [entry for entry in history.snapshots(run.pooling) if entry.run.as_of > run.as_of]
     nulls = [client_stamps(without(earlier, ids), run.pooling, run.as_of)]
     nulls += ending_rows(history, run, ids, following)
-    return lambda write: clients.funnel(
-        vectors, lambda rows: write(chain(whole_groups(rows), nulls))
-    )
+    return _written(clients, partial(_vectors, run, run.as_of), nulls)
+
+
+def settled_rows(
+    run: Snapshot, as_of: datetime, clients: Parts[Clients]
+) -> Callable[[Write], DataFile]:
+    """The profiles as of an earlier time that a snapshot stores for later runs."""
+    return _written(clients, partial(_vectors, run, as_of), [])
+
+
+def _written(
+    clients: Parts[Clients], rows: Callable[[Clients], Iterator[pa.Table]], nulls: list[pa.Table]
+) -> Callable[[Write], DataFile]:
+    return lambda write: clients.funnel(rows, lambda own: write(chain(whole_groups(own), nulls)))
+
+
+def _vectors(run: Snapshot, as_of: datetime, shard: Clients) -> Iterator[pa.Table]:
+    for some, embeddings in shard.blocks(ROW_GROUP):
+        yield client_stamps(
+            shard.ids.take(np.arange(len(embeddings)) + some.start),  # a slice would pickle all ids
+            run.pooling,
+            as_of,
+            embedding=to_lists(embeddings),
+            version=pa.repeat(run.version, len(embeddings)),
+            events=shard.events[some],
+            coverage=shard.covered[some] / shard.events[some],
+            checksum=checksums(embeddings),
+            **{name: pa.array(micros[some], TIME) for name, micros in shard.times.items()},
+        )

@@ -6,6 +6,7 @@ files have expired, and it may have other events for a day, which came late or w
 
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import datetime
 from posixpath import basename
 from typing import NamedTuple, Self
 
@@ -47,6 +48,10 @@ class Ledger:
         for name in _COLUMNS:
             cells[name] = days[name].to_numpy()
         return cls(cells, [SeenFile(**row) for row in files.to_pylist()])
+
+    def before(self, moment: datetime) -> np.ndarray:
+        """The days up to a midnight, or up to the snapshot's own time."""
+        return self.cells[self.cells["first"] < clock.micros(moment)]
 
     def tables(self) -> dict[str, pa.Table]:
         days = {name: np.ascontiguousarray(self.cells[name]) for name in _COLUMNS}
@@ -118,6 +123,8 @@ def compare(
     # Once a day is the same, the input reaches back far enough for any later day to be whole.
     leading = np.cumsum(present & ~differs) == 0
     first_day = present & (np.cumsum(present) == 1)
+    if files:  # an earlier day may lie in a file that was not read
+        first_day &= given["first"] // clock.DAY <= min(file.first for file in files) // clock.DAY
     fewer, lacks_file = given["events"] < known["events"], np.zeros(len(known), bool)
     for file in ledger.lacking(files):
         lacks_file |= (file.first <= known["last"]) & (known["first"] <= file.last)

@@ -98,6 +98,7 @@ _COLUMNS = {
         "fingerprint": pa.string(),
     },
 }
+_COLUMNS["settled"] = _COLUMNS["clients"]  # profiles that later runs start from, never served
 SCHEMAS = {name: pa.schema(columns | _WRITTEN) for name, columns in _COLUMNS.items()}
 # The lists of forgotten clients and pages, which are never published.
 FORGOTTEN = pa.schema({"key": pa.binary(), "hash": pa.binary(), "hint": pa.int32()})

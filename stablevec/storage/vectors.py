@@ -36,15 +36,16 @@ class VectorFile:
 
     @classmethod
     def of(cls, history: History, entry: Entry[PageRun] | Entry[Snapshot], table: str = "") -> Self:
-        """`table` picks one of a revert's files of null rows."""
+        """`table` picks one of a revert's files of null rows, or a snapshot's settled profiles."""
         run, commit = entry.run, entry.commit
         table = table or ("clients" if isinstance(run, Snapshot) else "pages")
         file = commit.files[table]
+        live = run.clients if isinstance(run, Snapshot) else 0 if run.withdraws else file.rows
         return cls(
             path=history.layout.file(commit, table),
             file=file,
             key="page" if table == "pages" else "client_id",
-            live=run.clients if isinstance(run, Snapshot) else 0 if run.withdraws else file.rows,
+            live=file.rows if table == "settled" else live,
             dim=run.dim if isinstance(run, Snapshot) else history.dim(),
             time=run.as_of if isinstance(run, Snapshot) else run.effective_at,
         )

@@ -114,7 +114,7 @@ def test_a_daily_run_reads_only_the_new_file_of_the_whole_folder(app, store, fol
     assert files_read(store) == ["036"]
     lineage = store.sql("select commit_id, base from snapshots order by as_of").to_pydict()
     assert lineage["base"] == [None, *lineage["commit_id"][:-1]]
-    assert "carried forward from the snapshot as of 2024-02-06" in str(run)
+    assert "carried forward from the profiles as of 2024-02-06" in str(run)
     assert_holds(app, LOG, day(37))
     assert app.pool(folder, as_of=day(37)).repeated
     assert app.pool(folder / "036.parquet", as_of=day(37)).repeated
@@ -153,6 +153,32 @@ def test_a_snapshot_that_lacks_late_events_is_no_base_until_it_is_replaced(app, 
     runs = app.pool(folder, every="1d", start=day(31), as_of=day(38), replace=True)
     assert [run.repeated for run in runs] == [True, *[False] * 6, True]
     assert_holds(app, pq.read_table(folder), day(35))
+
+
+@pytest.mark.parametrize("retention", [8, 90])
+def test_events_that_come_late_every_day_are_folded_in(app, store, folder, retention):
+    everything, others = [between(0, 36)], pc.field("client_id") != "c1"
+    for number, delay in zip(
+        range(36, 50), [1, 1, 1, 1, 2, 1, 3, 1, 1, 2, 2, 1, 1, 1], strict=True
+    ):
+        late = with_amounts(visits(section("cards"), number - delay, number, 3, seed=number))
+        everything.append(new := pa.concat_tables([between(number, number + 1), late]))
+        pq.write_table(new, folder / f"{number:03}.parquet")
+        (folder / f"{number - retention:03}.parquet").unlink(missing_ok=True)
+        if number == 36:
+            for old in range(number - retention):
+                (folder / f"{old:03}.parquet").unlink()
+        if number == 44:
+            store.forget("c1")
+        run = app.pool(folder, as_of=day(number + 1))
+        whole = pa.concat_tables(everything)
+        assert_holds(app, whole.filter(others) if number >= 44 else whole, day(number + 1))
+        assert run.carried_from >= day(number - 6) and len(files_read(store)) <= 7
+    assert run.settled_at == day(48) and store.audit().ok
+    store.prune(keep=1)
+    settled = pq.read_table(store.path / "tables/settled/app")
+    assert settled["as_of"].unique().to_pylist() == [day(48)]
+    assert "c1" not in settled["client_id"].to_pylist()
 
 
 def test_events_that_come_late_within_the_day_are_folded_in(app, folder):
@@ -248,7 +274,7 @@ def test_pruned_and_damaged_snapshots_are_passed_over(app, store, folder):
     (store.path / f"data/{newest}-clients.parquet").unlink()
     with pytest.raises(InputError, match="pruned, damaged or built on reverted pages"):
         app.pool(folder / "037.parquet", as_of=day(38))
-    assert app.pool(folder, as_of=day(38)).carried_from is None
+    assert app.pool(folder, as_of=day(38)).carried_from == day(32)  # settled profiles
     assert_holds(app, pq.read_table(folder), day(38))
 
 

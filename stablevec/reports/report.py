@@ -1,200 +1,301 @@
-"""One self-contained HTML page about a space."""
+"""One self-contained HTML page about a space. It names pages, and never a client."""
 
-import io
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from html import escape
+from collections.abc import Callable, Sequence
+from datetime import date, datetime
+from itertools import pairwise
 
-import matplotlib
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
-from sklearn.manifold import TSNE
-from threadpoolctl import threadpool_limits
 
-from stablevec import clock
-from stablevec.compute.neighbours import nearest, unit
+from stablevec.compute.neighbours import nearest
+from stablevec.reports import charts, verdict
+from stablevec.reports.markup import Html, block, document, join, lines, table, tag
+from stablevec.reports.page_map import page_map
+from stablevec.reports.segments import stored_segments
+from stablevec.reports.terms import TERMS
 from stablevec.results import PageRun
 from stablevec.storage.history import History
-from stablevec.storage.schemas import from_lists
 
-COLOURS = {"first": "#b4b9c2", "mirrored": "#2563eb", "matched": "#ea7a17", "renamed": "#16a34a"}
-SVG_METADATA = ("Creator", "Date", "Format", "Type")
-MAP_PAGES, DOTS, LISTED = 1200, 3000, 40
-STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1f2430; max-width: 1100px; margin: 2em auto;
-       padding: 0 1em }
-main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(480px, 100%), 1fr));
-       gap: 0 2em }
-h2 { font-size: 1.1em; margin: 1.5em 0 0 } p { color: #5b6270; margin: .2em 0 .6em }
-svg { width: 100%; height: auto } table { border-collapse: collapse; width: 100% }
-th, td { text-align: left; vertical-align: top; padding: .3em .8em .3em 0;
-         border-bottom: 1px solid #e3e5ea; white-space: pre-wrap; overflow-wrap: anywhere }
-th { white-space: nowrap }
-"""
+SHOWN, LISTED = 6, 50  # a table's rows: at first, and when it is opened
+PAUSE = 3  # days from one event to the next, above which it is more than a weekend
+OF_WORDS = (
+    'This space holds words. Read "page" as a word, "client" as a document, and "event" as one '
+    "use of a word."
+)
 
 
 def render_report(history: History) -> str:
-    """Page names appear only as escaped text in tables, never inside a drawing."""
-    pages = history.read("pages", history.versions, ["page", "embedding"])
-    vectors = from_lists(pages["embedding"], history.dim())
-    placements = history.read("placements", history.versions)
-    new = placements.slice(history.first_pages)
-    runs = [run for run, _ in history.entries(PageRun)]
-    sections = [
-        _section("Map of the space", partial(_map, placements=placements, vectors=vectors)),
-        _section("New pages per month", partial(_months, new=new, history=history)),
-        _section("Cosine against name distance", partial(_names, new=new, runs=runs)),
-        _section("Mirror scores by version", partial(_mirror, runs=runs)),
-        _section("Coverage", partial(_coverage, runs=runs)),
-    ]
-    versions = [
-        (run.version, clock.show(run.effective_at), run.outcome, f"{run.window.events.used:,}")
-        for run, _ in history.versions
-    ]
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{history.space} · stablevec</title><style>{STYLE}</style>"
-        f"<h1>{history.space}</h1><p>{len(pages):,} pages in {history.dim()} dimensions.</p>"
-        f"{_table(('version', 'effective at', 'pages', 'events'), versions)}"
-        f"<main>{''.join(sections)}</main>"
-        "<h2>Neighbours of new pages</h2><p>The most visited of the latest.</p>"
-        f"{_neighbours(placements, vectors, len(placements) - len(new))}</html>"
-    )
-
-
-def _section(title: str, draw: Callable[[Axes], str | None]) -> str:
-    """A titled chart. `draw` draws it, and returns the note that explains it."""
-    with matplotlib.rc_context({"svg.hashsalt": "stablevec", "font.size": 9}):
-        figure = Figure((5.6, 3.6), layout="constrained")
-        axes = figure.subplots()
-        axes.spines[["top", "right"]].set_visible(False)
-        note = draw(axes)
-        if not axes.has_data():
-            return f"<section><h2>{title}</h2><p><em>Nothing to show yet.</em></p></section>"
-        figure.legend(loc="outside upper right", ncols=3, frameon=False)
-        figure.savefig(svg := io.StringIO(), format="svg", metadata=dict.fromkeys(SVG_METADATA))
-    chart = svg.getvalue()[svg.getvalue().index("<svg") :]
-    return f"<section><h2>{title}</h2><p>{note}</p>{chart}</section>"
-
-
-def _map(axes: Axes, placements: pa.Table, vectors: np.ndarray) -> str | None:
-    origins = np.array(placements["origin"].to_pylist())
-    origins[~np.isin(origins, [*COLOURS])] = "first"
-    order = np.random.default_rng(0).permutation(len(origins))
-    shares = dict.fromkeys(COLOURS, MAP_PAGES // 4) | {"first": MAP_PAGES}
-    rows = np.concatenate([order[origins[order] == each][:most] for each, most in shares.items()])
-    if len(rows) < 5:
-        return None
-    with threadpool_limits(1):
-        embed = TSNE(perplexity=min(30, len(rows) / 4), max_iter=400, random_state=0)
-        points = embed.fit_transform(unit(vectors[rows]))
-    for origin in (each for each in COLOURS if each in origins):
-        label = "version 1" if origin == "first" else origin
-        axes.plot(
-            *points[origins[rows] == origin].T, "o", ms=3, mew=0, c=COLOURS[origin], label=label
-        )
-    axes.set_axis_off()
-    return "t-SNE of a sample of the pages, by cosine."
-
-
-def _months(axes: Axes, new: pa.Table, history: History) -> str | None:
-    effective = {run.version: run.effective_at for run, _ in history.versions}
-    counts = Counter(
-        (np.datetime64(f"{row['first_seen'] or effective[row['version']]:%Y-%m}"), row["origin"])
-        for row in new.select(["first_seen", "version", "origin"]).to_pylist()
-    )
-    if not counts:
-        return None
-    months = np.arange(min(counts)[0], max(counts)[0] + 1)[-36:]
-    matched, renamed, mirrored = (
-        np.array([counts[m, each] for m in months]) for each in ("matched", "renamed", "mirrored")
-    )
-    at = np.arange(len(months))
-    axes.bar(at, matched, color=COLOURS["matched"], label="matched")
-    if renamed.any():
-        axes.bar(at, renamed, bottom=matched, color=COLOURS["renamed"], label="renamed")
-    total = matched + renamed + mirrored
-    bars = axes.bar(
-        at, mirrored, bottom=total - mirrored, color=COLOURS["mirrored"], label="mirrored"
-    )
-    shares = [
-        f"{part / whole:.0%}" if whole else "" for part, whole in zip(matched, total, strict=True)
-    ]
-    axes.bar_label(bars, shares, fontsize=7, padding=2, rotation=90 * (len(months) > 18))
-    step = -(-len(months) // 7)
-    axes.set_xticks(at[::step], months[::step].astype(str))
-    axes.yaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.set_ylim(0, 1.15 * total.max())
-    return "By first visit, with the share that was matched."
-
-
-def _names(axes: Axes, new: pa.Table, runs: list[PageRun]) -> str:
-    for origin in ("mirrored", "matched"):
-        rows = new.filter(pc.equal(new["origin"], origin))
-        x, y = (pc.list_flatten(rows[name]).to_numpy() for name in ("distances", "similarities"))
-        if len(x):
-            some = slice(None, None, -(-len(x) // DOTS))
-            axes.plot(
-                x[some], y[some], "o", ms=3, mew=0, alpha=0.6, c=COLOURS[origin], label=origin
-            )
-    if axes.has_data() and runs[-1].placing:
-        axes.axhline(runs[-1].placing.min_similarity, c="gray", ls="--", lw=1, label="threshold")
-    axes.set(xlabel="normalized edit distance", ylabel="cosine", xlim=(0, None))
-    return "One dot for each candidate of a new page."
-
-
-def _mirror(axes: Axes, runs: list[PageRun]) -> str:
-    scores = {
-        run.version: run.scores.mirror for run in runs if run.scores.mirror and run.scores.added
+    now = history.now()
+    sections = {
+        "Clients": _clients(history, now),
+        "Input": _input(history),
+        "Pages": _pages(history),
+        "Terms": tag("dl", *(tag("div", tag("dt", t), tag("dd", d)) for t, d in TERMS.items())),
     }
-    for name, colour in (("cosine", "mirrored"), ("relative_error", "matched")) if scores else ():
-        values = [getattr(score, name) for score in scores.values()]
-        axes.plot(list(scores), values, "o-", c=COLOURS[colour], label=name.replace("_", " "))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    axes.set(xlabel="version", ylim=(0, 1.05))
-    return "On held-out anchors. An error of 1 is a guess."
+    about = join("A stablevec space, as of ", _when(now.date()), ". Times are in UTC. ")
+    return document(
+        f"{history.space} · stablevec",
+        tag("h1", history.space),
+        tag("p", about, OF_WORDS if history.trained.reading.cleaning else "", class_="note"),
+        _verdict(history, now),
+        _figures(history, now),
+        tag("nav", *(tag("a", name, href=f"#{name.lower()}") for name in sections)),
+        *(tag("section", tag("h2", n), body, id=n.lower()) for n, body in sections.items()),
+    )
 
 
-def _coverage(axes: Axes, runs: list[PageRun]) -> str:
-    runs = [run for run in runs if run.coverage is not None]
-    for name, colour, some in (
-        ("before", "first", [r for r in runs if r.placing]),
-        ("after", "mirrored", runs),
-    ):
-        if some:
-            values = [getattr(run.scores, f"coverage_{name}") for run in some]
-            times = np.array([run.effective_at.replace(tzinfo=None) for run in some])
-            axes.plot(times, values, "o-", c=COLOURS[colour], label=f"{name} the run")
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.tick_params("x", rotation=30)
-    return "The share of each run's events whose page has a vector."
+def _verdict(history: History, now: datetime) -> Html:
+    advice = verdict.advise(history, now)
+    level = advice[0].level if advice else "fine"
+    headline = {
+        "act": "This space needs attention",
+        "check": "This space is fit to serve, but needs a look",
+        "fine": "This space is healthy",
+    }[level]
+    steps = [
+        join(
+            tag("h3", f"{number}. {each.title}" if advice[1:] else each.title),
+            tag("p", each.reason),
+            tag("p", tag("code", each.command)) if each.command else "",
+        )
+        for number, each in enumerate(advice, 1)
+    ]
+    limit = join(
+        "This report reads only the store. To test the pages against new events, run ",
+        tag("code", f"stablevec drift {history.space} FILES..."),
+    )
+    steps = steps or [tag("p", "There is nothing to do.")]
+    parts = tag("h2", headline), *steps, tag("p", limit, class_="note")
+    return tag("section", *parts, id="verdict", class_=level)
 
 
-def _neighbours(placements: pa.Table, vectors: np.ndarray, first_new: int) -> str:
-    order = pc.sort_indices(placements, [("version", "descending"), ("events", "descending")])
-    rows = order.to_numpy().astype(np.int64)[: min(LISTED, len(placements) - first_new)]
+def _figures(history: History, now: datetime) -> Html:
+    pages = sum(commit.files["pages"].rows for _, commit in history.standing())
+    figures = [(f"{pages:,}", f"pages in version {history.latest.version}")]
+    if (coverage := verdict.coverage_now(history, now)) is not None:
+        figures += [(f"{coverage:.1%}", "of the newest events are covered")]
+    if snapshots := verdict.served(history, now).values():
+        newest = max(snapshots, key=lambda run: run.as_of)
+        figures += [(f"{newest.clients:,}", "clients have a vector")]
+        figures += [(f"{newest.as_of:%Y-%m-%d}", "is the newest snapshot")]
+    tiles = (tag("div", tag("b", value), tag("span", meaning)) for value, meaning in figures)
+    return tag("div", *tiles, class_="figures")
+
+
+def _clients(history: History, now: datetime) -> Html:
+    if not history.poolings:
+        return tag("p", "No client has a vector yet.")
+    snapshots = {name: [run for run, _ in history.snapshots(name)] for name in history.poolings}
+    served = [
+        (name, _when(run.as_of), f"{run.clients:,}", f"{run.coverage:.1%}", run.dim, run.version)
+        for name, run in verdict.served(history, now).items()
+    ]
+    return join(
+        _listing(
+            "What is served",
+            "The snapshot in effect for each pooling.",
+            ("Pooling", "As of", "Clients", "Coverage", "Vector length", "Version"),
+            served,
+        ),
+        _pairs(
+            _chart(
+                "Clients", "How many have a vector in each snapshot.", charts.clients, snapshots
+            ),
+            _chart(
+                "Coverage of the newest events",
+                "It falls as new pages appear, and a refresh restores it.",
+                charts.client_coverage,
+                snapshots,
+            ),
+        ),
+        *([*map(_segments, stored_segments(history))] or [_no_segments(history)]),
+    )
+
+
+def _segments(segments: pa.Table) -> Html | str:
+    def size(row: dict) -> Html:
+        bar = tag("div", class_="bar", style=f"width: {row['share']:.1%}")
+        return join(f"{row['clients']:,} ({row['share']:.0%})", bar)
+
+    def activity(row: dict) -> Html:
+        facts = {"events": "{:,.0f} events", "idle_days": "last seen {:,.0f} days ago"}
+        return lines(text.format(row[key]) for key, text in facts.items() if row[key] is not None)
+
+    rows = segments.to_pylist()
+    listed = [(row["segment"], size(row), activity(row), lines(row["pages"][:3])) for row in rows]
+    return _listing(
+        f'{len(rows):,} segments of "{rows[0]["pooling"]}"',
+        f"Their clients as of {rows[0]['as_of']:%Y-%m-%d}. The centres are from "
+        f"{rows[0]['fitted_as_of']:%Y-%m-%d}.",
+        ("Segment", "Clients", "On average", "Distinctive pages"),
+        listed,
+        shown=12,
+    )
+
+
+def _no_segments(history: History) -> Html:
+    command = tag("code", f"stablevec segments {history.space}")
+    return block("Segments", join("There are none for the served snapshots. Run ", command))
+
+
+def _input(history: History) -> Html:
+    days, gaps = verdict.events_by_day(history), verdict.open_gaps(history)
+    rows = [(gap.since.date(), gap.until.date(), "accepted gap") for gap in reversed(gaps)]
+    pauses = [
+        (last, following, "pause")
+        for last, following in pairwise(day for day, count in days.items() if count)
+        if (following - last).days > PAUSE
+        and not any(since < following and last < until for since, until, _ in rows)
+    ]
+    rows += sorted(pauses, key=lambda pause: pause[0] - pause[1])
+    note = "The accepted gaps, and then the longest pauses, which no run took for a gap."
+    listed = [(_when(since), _when(until), kind) for since, until, kind in rows]
+    return _pairs(
+        _chart("Events per day", "As the runs counted them.", charts.daily_events, days, gaps),
+        _listing("Times without events", note, ("From", "To", "Kind"), listed)
+        or block("Times without events", "No run has met a gap or a long pause."),
+    )
+
+
+def _pages(history: History) -> Html:
+    _, vectors = history.vectors(history.versions)
+    pages = history.read("placements", history.versions)
+    new, runs = pages.slice(history.first_pages), [run for run, _ in history.entries(PageRun)]
+    renames = _renames(history, pages)
+    current = _current_names(pages, renames)
+    rows = current["row"].to_numpy()
+    drawn = page_map(current, vectors[rows])
+    note = (
+        "Each dot is one of the most visited pages, and the main ones are labelled. Pages that "
+        "are visited together lie close together. Long distances mean little."
+    )
+    return join(
+        block("Map", note, drawn) if drawn else "",
+        _pairs(
+            _chart(
+                "Coverage at each run",
+                "Of the events that a training or refresh read.",
+                charts.page_coverage,
+                runs,
+            ),
+            _chart("New pages", "By the month of their first visit.", charts.new_pages, new, runs),
+            _chart(
+                "How well new pages are placed",
+                "Each refresh hides some known pages, and places them again. A high cosine and a "
+                "low error are good.",
+                charts.mirror_scores,
+                runs,
+            ),
+            _chart(
+                "Matching by name",
+                "Each dot pairs a new page with an older one of a similar name. A match needs a "
+                "cosine above the threshold.",
+                charts.candidates,
+                new,
+                runs,
+            ),
+        ),
+        _renamed(renames),
+        _neighbours(current, vectors[rows]),
+        _versions(history),
+    )
+
+
+def _renames(history: History, pages: pa.Table) -> list[dict]:
+    """The renamed `pages`, oldest first. `old` is None if `forget` has taken that page."""
+    evidence = history.read("renames", history.versions, ["page", "declared", "certainty"])
+    found = {row["page"]: row for row in evidence.to_pylist()}
+    renamed = pages.filter(pc.equal(pages["origin"], "renamed"))
+    rows = renamed.select(["page", "version", "events", "sources"]).to_pylist()
+    return [row | found[row["page"]] | {"old": next(iter(row["sources"]), None)} for row in rows]
+
+
+def _current_names(pages: pa.Table, renames: list[dict]) -> pa.Table:
+    """`pages` less the old names, with each one's `row`. A new name adds its old one's events."""
+    names = pages["page"].to_pylist()
+    events = dict(zip(names, pages["events"].fill_null(0).to_pylist(), strict=True))
+    for row in renames:
+        events[row["page"]] += events.get(row["old"], 0)
+    old = pa.array([row["old"] for row in renames], pa.string())
+    current = pages.select(["page", "version", "origin", "confidence"])
+    current = current.append_column("events", pa.array(events.values(), pa.int64()))
+    current = current.append_column("row", pa.array(np.arange(len(names))))
+    return current.filter(~pc.field("page").isin(old))
+
+
+def _renamed(renames: list[dict]) -> Html | str:
+    def how(row: dict) -> str:
+        if row["declared"]:
+            return "declared"
+        return f"inferred, {min(row['certainty'], 0.999):.1%} certain"
+
+    newest = sorted(renames, key=lambda row: (-row["version"], -(row["events"] or 0)))
+    return _listing(
+        "Renamed pages",
+        "Each has its old name's vector. A rename is declared with --renames, or inferred from "
+        "the events.",
+        ("New name", "Old name", "Version", "How"),
+        [(row["page"], row["old"] or "(forgotten)", row["version"], how(row)) for row in newest],
+    )
+
+
+def _neighbours(pages: pa.Table, vectors: np.ndarray) -> Html | str:
+    order = pc.sort_indices(pages, [("version", "descending"), ("events", "descending")]).to_numpy()
+    placed = pc.is_in(pages["origin"], pa.array(["matched", "mirrored"])).to_numpy()
+    rows = order[placed[order]][:LISTED].astype(np.int64)
     if not len(rows):
-        return "<p><em>Nothing to show yet.</em></p>"
-    names, listed = placements["page"].to_pylist(), []
+        return ""
+    names, listed = pages["page"].to_pylist(), []
     found = zip(
-        placements.take(rows).to_pylist(), *nearest(vectors[rows], vectors, 3, rows), strict=True
+        pages.take(rows).to_pylist(), *nearest(vectors[rows], vectors, 3, rows), strict=True
     )
     for row, near, cosines in found:
-        others = "\n".join(f"{c:.2f}  {names[n]}" for n, c in zip(near, cosines, strict=True))
-        listed.append(
-            (row["page"], row["version"], row["origin"], f"{row['confidence']:.2f}", others)
-        )
-    return _table(("page", "version", "origin", "confidence", "nearest pages"), listed)
+        others = lines(f"{c:.2f}  {names[n]}" for n, c in zip(near, cosines, strict=True))
+        listed += [(row["page"], row["version"], row["origin"], f"{row['confidence']:.2f}", others)]
+    return _listing(
+        "Where new pages landed",
+        "The most visited of the newest pages, with the cosine of their nearest pages. Those "
+        "should look related.",
+        ("Page", "Version", "Origin", "Confidence", "Nearest pages"),
+        listed,
+    )
 
 
-def _table(names: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    def line(tag: str, cells: Sequence[object]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
+def _versions(history: History) -> Html | str:
+    rows = [
+        (run.version, _when(run.effective_at), run.outcome, f"{run.window.events.used:,}")
+        for run, _ in reversed(history.versions)
+    ]
+    note = f"Each page's vector has {history.dim()} numbers."
+    return _listing("Versions", note, ("Version", "In effect from", "Pages", "Events read"), rows)
 
-    return f"<table>{line('th', names)}{''.join(line('td', row) for row in rows)}</table>"
+
+def _chart(title: str, note: str, draw: Callable[..., None], *data: object) -> Html | str:
+    drawn = charts.chart(draw, *data)
+    return block(title, note, drawn) if drawn else ""
+
+
+def _pairs(*blocks: object) -> Html:
+    return tag("div", *blocks, class_="pair")
+
+
+def _listing(
+    title: str,
+    note: str,
+    names: Sequence[str],
+    rows: Sequence[Sequence[object]],
+    shown: int = SHOWN,
+) -> Html | str:
+    """A table of the first rows. More open on a click, and any beyond LISTED are counted."""
+    if not rows:
+        return ""
+    parts, more = [table(names, rows[:shown])], rows[shown:LISTED]
+    if more:
+        of_all = f" of {len(rows) - shown:,}" if rows[LISTED:] else ""
+        parts += [tag("details", tag("summary", f"{len(more)}{of_all} more"), table(names, more))]
+    return block(title, note, tag("div", *parts))
+
+
+def _when(moment: date) -> Html:
+    return tag("time", f"{moment:%Y-%m-%d %H:%M}".removesuffix(" 00:00"))

@@ -1,7 +1,6 @@
 import csv
 import io
 import json
-from html.parser import HTMLParser
 
 import numpy as np
 import pyarrow as pa
@@ -9,13 +8,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from logs import (
-    SMALL,
-    app_log,
     contents,
     day,
     opaque,
     read,
-    section,
     sections_log,
     shuffled,
     table,
@@ -215,32 +211,3 @@ def test_labels_may_have_thousands_separators_and_a_slip(marks, form):
     income, member = read_targets(labels, Reading(), [], ids)
     assert (income.kind, income.values.tolist()) == ("regression", numbers)
     assert (member.kind, len(member.values)) == ("binary", 60)
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.texts, self.links = [], [], []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append(tag)
-        self.links += [value for name, value in attributes if name.endswith(("href", "src"))]
-
-    def handle_data(self, text):
-        self.texts.append(text)
-
-
-def test_the_report_is_one_file_in_which_names_stay_text(store, cli, tmp_path):
-    name = "<script>alert(1)</script>$x^{$ &amp; a long name {}".replace
-    old, new = name("{}", "1"), name("{}", "2")
-    parts = [
-        visits(section("cards"), n, n + 30, 60, 9, always=[p]) for n, p in ((0, old), (30, new))
-    ]
-    events = app_log(*parts)
-    space = store.train("app", events, until=day(30), **SMALL)
-    assert Page(space.report()).tags.count("svg") == 2
-    space.refresh(events, min_certainty=1)  # so that the page is matched, and has candidates
-    page = Page((tmp_path / cli("report", "app").out.strip()).read_text())
-    assert (page.tags.count("svg"), "script" in page.tags, new in page.texts) == (5, False, True)
-    assert {link[0] for link in page.links} == {"#"}

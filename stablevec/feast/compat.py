@@ -16,6 +16,7 @@ from feast.infra.online_stores.helpers import _mmh3
 from feast.infra.online_stores.online_store import OnlineStore
 from feast.infra.online_stores.sqlite import SqliteOnlineStore, _quote_id
 from feast.infra.registry.base_registry import BaseRegistry
+from feast.transformation.udf_rehydrate import resolve_udf
 from feast.types import Bytes
 
 if TYPE_CHECKING:
@@ -67,6 +68,11 @@ def precomputed_view(service: str, source: FeatureView) -> FeatureView:
     view = FeatureView(name=PRECOMPUTED + service, schema=[Field(name="vector", dtype=Bytes)])
     view.entity_columns = source.entity_columns
     return view
+
+
+def function_of(source: str) -> Any:
+    """The function that Feast makes of an on-demand view's text when it reads a registry."""
+    return resolve_udf(udf_string=source)
 
 
 def with_versioning(config: RepoConfig, enabled: bool) -> RepoConfig:

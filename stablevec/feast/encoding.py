@@ -74,7 +74,9 @@ def encode(block: OnlineRows, view: FeatureView, config: RepoConfig) -> EncodedR
             features[field.name] = _vectors(block.embeddings, rows)
         else:
             column = block.details[field.name].combine_chunks().take(rows)
-            features[field.name] = _scalars(column, FIELDS[field.dtype.to_value_type()])
+            kind = field.dtype.to_value_type()
+            is_time = kind == ValueType.UNIX_TIMESTAMP
+            features[field.name] = _times(column) if is_time else _scalars(column, FIELDS[kind])
     return EncodedRows(ids.take(order), keys.take(order), features, block.time, block.written_at)
 
 
@@ -168,6 +170,21 @@ def _scalars(column: pa.Array, field: str) -> EncodedFeature:
     return EncodedFeature(
         *(form[0] if len(form) == 1 else form.take(distinct.indices) for form in forms)
     )
+
+
+def _times(column: pa.Array) -> EncodedFeature:
+    """A time is a tag, then its whole seconds as a varint: seven bits a byte, the lowest first."""
+    seconds = column.cast(pa.int64()).to_numpy() // 1_000_000
+    if len(seconds) and seconds.min() == seconds.max():
+        return EncodedFeature(pa.scalar(Value(unix_timestamp_val=seconds[0]).SerializeToString()))
+    rest = seconds[:, None] >> np.arange(0, 42, 7)  # enough for the year 9999
+    values = np.empty((len(seconds), 7), np.uint8)
+    values[:, 0] = Value(unix_timestamp_val=0).SerializeToString()[0]
+    values[:, 1:] = rest & 127 | (rest > 127) << 7
+    used = np.column_stack([np.ones((len(seconds), 2), bool), rest[:, 1:] > 0])
+    offsets = np.append(0, np.cumsum(used.sum(1))).astype(np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values[used])]
+    return EncodedFeature(pa.Array.from_buffers(pa.binary(), len(seconds), buffers))
 
 
 def _binary(rows: np.ndarray) -> pa.BinaryArray:

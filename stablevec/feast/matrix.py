@@ -11,6 +11,7 @@ from feast.infra.offline_stores.offline_store import RetrievalJob
 from feast.online_response import OnlineResponse
 
 from stablevec.errors import InputError
+from stablevec.feast.on_demand import FEATURE
 from stablevec.storage import schemas
 
 Result: TypeAlias = RetrievalJob | OnlineResponse | pa.Table | pd.DataFrame | Mapping[str, Sequence]
@@ -28,8 +29,11 @@ def to_matrix(
     if isinstance(result, RetrievalJob | OnlineResponse):
         result = result.to_arrow()
     names = result.column_names if isinstance(result, pa.Table) else list(result)
-    found = [name for name in names if str(name).rpartition("__")[2] == "embedding"]
-    chosen = [name for name in found if not view or name in ("embedding", f"{view}__embedding")]
+    found = [name for name in names if str(name).rpartition("__")[2] in ("embedding", FEATURE)]
+    chosen = [name for name in found if not view or name.rpartition("__")[0] == view]
+    if view and not chosen:  # without full names, only a live view's column is told apart
+        live = view.endswith("_live") and FEATURE in found
+        chosen = [name for name in found if name == (FEATURE if live else "embedding")]
     if len(chosen) != 1:
         raise InputError(
             f"The result needs one embedding column{f' of {view}' if view else ''} "

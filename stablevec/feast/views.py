@@ -1,18 +1,30 @@
 """Feast definitions derived from a store, and the way back from a view to its files."""
 
+import logging
 import os
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Self, TypeGuard
+from typing import Self, TypeAlias, TypeGuard
 
-from feast import Entity, FeatureService, FeatureView, Field, FileSource, RepoConfig, ValueType
+from feast import (
+    Entity,
+    FeatureService,
+    FeatureView,
+    Field,
+    FileSource,
+    OnDemandFeatureView,
+    RepoConfig,
+    RequestSource,
+    ValueType,
+)
 from feast.data_format import ParquetFormat
-from feast.types import Array, Float32, Float64, Int64, String, from_value_type
+from feast.types import Array, Float32, Float64, Int64, String, UnixTimestamp, from_value_type
 
 from stablevec.errors import InputError
+from stablevec.feast.on_demand import REQUESTS, live_view
 from stablevec.filesystem import Location, locate
 from stablevec.runs import checks
 from stablevec.storage.commits import CommitLog
@@ -24,6 +36,9 @@ from stablevec.storage.vectors import VectorFile
 # Classes of our own would break feature servers without the plugin, so tags mark our views.
 STORE, SPACE, POOLING = "stablevec.store", "stablevec.space", "stablevec.pooling"
 KEY_TYPES = (ValueType.STRING, ValueType.INT64, ValueType.INT32)
+TIMES = ("as_of", "first_event", "last_event")  # only a profile has the last two
+
+Definition: TypeAlias = Entity | FeatureView | OnDemandFeatureView | RequestSource | FeatureService
 
 
 def definitions(
@@ -34,7 +49,7 @@ def definitions(
     page: Entity | None = None,
     ttl: timedelta = timedelta(0),
     spaces: Iterable[str] | None = None,
-) -> dict[str, Entity | FeatureView | FeatureService]:
+) -> dict[str, Definition]:
     """The entities, views and services of a store, under names that suit `globals().update`.
 
     With `repo`, a relative `store` lies in that folder, and the two can be moved together.
@@ -46,17 +61,42 @@ def definitions(
     commits = log.read()
     client = client or Entity(name="client", join_keys=["client_id"], value_type=ValueType.STRING)
     page = page or Entity(name="page", join_keys=["page"], value_type=ValueType.STRING)
-    objects: dict[str, Entity | FeatureView | FeatureService]
-    objects = {"stablevec_client": client, "stablevec_page": page}
+    objects: dict[str, Definition] = {"stablevec_client": client, "stablevec_page": page}
+    profiles: list[FeatureView] = []
     for space in space_names(commits) if spaces is None else spaces:
         history = checks.check_exists(History(log.layout, commits, space))
         views = [_view(history, location, "", page, timedelta(0))]
         views += [_view(history, location, pooling, client, ttl) for pooling in history.poolings]
         for view in views:
-            objects[view.name] = view
-            # One service a view: two features named `embedding` would collide in one.
-            objects[f"{view.name}__service"] = FeatureService(name=view.name, features=[view])
+            objects |= _with_service(view)
+        profiles += [view for view in views if _is_profile(history, view.tags[POOLING])]
+    in_repo = (
+        location if repo and not Path(location).is_absolute() and "://" not in location else ""
+    )
+    where = {"store": str(root), "in_repo": in_repo, "store_id": commits[0].id}
+    for view in profiles:
+        what = {"space": view.tags[SPACE], "pooling": view.tags[POOLING], "key": client.join_key}
+        live = live_view(view, **where, **what)
+        if live.name.lower() in map(str.lower, objects):
+            message = "%s has no live view, since another pooling's view has the name %s."
+            logging.getLogger(__name__).warning(message, view.name, live.name)
+        else:
+            objects |= _with_service(live) | {REQUESTS.name: REQUESTS}
     return objects
+
+
+def _with_service(view: FeatureView | OnDemandFeatureView) -> dict[str, Definition]:
+    """One service a view: two features named `embedding` would collide in one.
+
+    A service leaves out the times, since labels often have an `as_of` column of their own.
+    """
+    names = [field.name for field in view.features if field.name not in TIMES]
+    service = FeatureService(name=view.name, features=[view[names]])
+    return {view.name: view, f"{view.name}__service": service}
+
+
+def _is_profile(history: History, pooling: str) -> bool:
+    return bool(pooling) and history.poolings[pooling].method == "profile"
 
 
 def _locate(store: str, repo: str | os.PathLike[str] | None) -> Location:
@@ -71,6 +111,8 @@ def _view(
     if pooling:
         table, key, time = "clients", "client_id", "as_of"
         details = [Field(name="events", dtype=Int64), Field(name="coverage", dtype=Float64)]
+        times = TIMES if _is_profile(history, pooling) else TIMES[:1]
+        details += [Field(name=name, dtype=UnixTimestamp) for name in times]
         description = f"Clients in {history.space}: {history.poolings[pooling]}"
     else:
         table, key, time = "pages", "page", "effective_at"

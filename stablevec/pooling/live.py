@@ -1,27 +1,36 @@
-"""One client's vector from its latest events, by the code that makes snapshots."""
+"""One client's vector from their latest events, by the code that makes snapshots."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
+from typing import Any, cast
 
 import numpy as np
-import pyarrow as pa
 
 from stablevec import clock
 from stablevec.errors import InputError
-from stablevec.events.batch import code_clicks
-from stablevec.events.columns import wanted_by
-from stablevec.events.documents import code_documents
-from stablevec.events.naming import Naming
+from stablevec.events.lists import Clicks, ListReader
 from stablevec.events.shards import Shard
 from stablevec.options import Reading
 from stablevec.pooling.method import Method
 from stablevec.pooling.methods import clients_at
 from stablevec.pooling.profile import Profile
+from stablevec.pooling.recent import Recent, Start, brought_up
 from stablevec.tables import DataFrame
-from stablevec.tables.files import blamed_on
-from stablevec.tables.sources import read_batches
 
 CLOCK_SKEW = timedelta(minutes=5)  # how far the clock that stamps events may run ahead of ours
+
+
+@dataclass(frozen=True)
+class _Version:
+    number: int
+    method: Method
+
+    @cached_property
+    def rows(self) -> dict[str, int]:
+        return {page: row for row, page in enumerate(self.method.pages.to_pylist())}
 
 
 class Pooler:
@@ -36,11 +45,11 @@ class Pooler:
         version_at: Callable[[datetime], int],
         method_of: Callable[[int], Method],
     ) -> None:
-        self.reading, self._naming = reading, Naming.of(reading)
         self._version_at, self._method_of = version_at, method_of
-        self.version = version_at(clock.now())
+        self.reading, self.version = reading, version_at(clock.now())
         self.method = method_of(self.version)
-        self._last_used = self.version, self.method
+        self.reader = ListReader(reading, self.method.extras)
+        self._usual = self._last_used = _Version(self.version, self.method)
 
     def __call__(
         self,
@@ -51,6 +60,7 @@ class Pooler:
         *,
         amounts: Sequence[float | None] | None = None,
         as_of: clock.When = "now",
+        stored: Mapping[str, Any] | None = None,
     ) -> np.ndarray | None:
         """What a snapshot at `as_of` would hold for these events; None if it would hold nothing.
 
@@ -58,69 +68,94 @@ class Pooler:
         With a list, `times`, `sessions`, `dwell_seconds` and `amounts` have a value for each page.
         A profile needs `times`. Without them all the pages count, and time-weighted pooling needs
         `dwell_seconds`. In a text space, the list is of texts, and one text will do.
+
+        `stored` is the client's row in a snapshot of profiles, with its `embedding`, `as_of`,
+        `first_event` and `last_event`. The events from that `as_of` on are added to it.
         """
-        until = clock.instant(as_of, self.reading.timezone)
+        until, is_profile = self._instant(as_of), isinstance(self.method, Profile)
+        if stored is not None and not is_profile:
+            raise InputError("`stored` is only for profiles. Pass all of the window's events.")
+        if isinstance(pages, str) and self.reading.cleaning:
+            pages = [pages]
         lists = {
             "timestamp": times,
             "session_id": sessions,
             "dwell_seconds": dwell_seconds,
             "amount": amounts,
         }
-        if not isinstance(pages, DataFrame):
-            events = self._read_lists(pages, lists, until)
-        elif all(values is None for values in lists.values()):
-            events = self._read(pages, self.reading, until)
+        columns = {name: values for name, values in lists.items() if values is not None}
+        if isinstance(pages, DataFrame):
+            if columns:
+                raise InputError("A table holds its own times, sessions, dwell times and amounts.")
+            events = self.reader.table(pages, clock.micros(until) - 1)
+            if not is_profile:
+                return self._windowed(events, until, as_of)
+            clicks = Clicks.of(events)
+        elif not is_profile:
+            return self._windowed(self._read_lists(pages, columns, until), until, as_of)
+        elif times is None:
+            raise InputError("A profile needs `times`.")
         else:
-            raise InputError("A table holds its own times, sessions, dwell times and amounts.")
-        if len(events.clients) > 1:
-            raise InputError("The table holds the events of several clients. Pass one client's.")
+            clicks = self.reader.clicks(pages, times, amounts)
+        return self.profiles([self.recent(clicks, stored, as_of)])[0]
+
+    def recent(
+        self,
+        clicks: Clicks,
+        stored: Mapping[str, Any] | None,
+        as_of: clock.When,
+        now: datetime | None = None,
+    ) -> Recent:
+        """One client for `profiles`. Clients with the same `now` are computed together."""
+        start = Start.of(stored, self.method.dim)
+        if as_of == "now":  # the clock of the machine that pooled may run ahead too
+            until = _after_latest(clicks.times, max(now or clock.now(), start.as_of))
+        elif (until := self._instant(as_of)) < start.as_of:
+            raise InputError(
+                f"The stored profile is as of {clock.show(start.as_of)}, so it cannot give the "
+                f"one as of {clock.show(until)}. Ask for a later time, or use `pool_at()`."
+            )
+        return Recent(start, clicks, until)
+
+    def profiles(self, clients: Sequence[Recent]) -> list[np.ndarray | None]:
+        """Each client's profile, or None for one who has none."""
+        alike, found = defaultdict(list), dict[int, np.ndarray | None]()
+        for row, client in enumerate(clients):
+            alike[client.until, client.start.as_of].append(row)
+        for (until, _), rows in sorted(alike.items()):  # so that each version is loaded once
+            version, some = self._version(until), [clients[row] for row in rows]
+            profiles = brought_up(some, cast(Profile, version.method), version.rows)
+            found.update(zip(rows, profiles, strict=True))
+        return [found[row] for row in range(len(clients))]
+
+    def _windowed(self, events: Shard, until: datetime, as_of: clock.When) -> np.ndarray | None:
         if as_of == "now":
             until = _after_latest(events["time"], until)
-        method = self._method_at(until)
+        method = self._version(until).method
         if "session" in method.extras:
             events = events.in_sessions(self.reading.session_gap)
         return next(iter(clients_at(until, events, method).embeddings()), None)
 
-    def _method_at(self, moment: datetime) -> Method:
-        """Beside the usual version, only the last one that was asked for is kept."""
-        version, (last, method) = self._version_at(moment), self._last_used
-        if version not in (self.version, last):
-            self._last_used = _, method = version, self._method_of(version)
-        return self.method if version == self.version else method
+    def _instant(self, as_of: clock.When) -> datetime:
+        return clock.instant(as_of, self.reading.timezone)
 
-    def _read_lists(
-        self, pages: Sequence[str], lists: dict[str, Sequence | None], until: datetime
-    ) -> Shard:
-        reading, timed = self.reading, lists["timestamp"] is not None
-        if "dwell" in self.method.extras and not timed and lists["dwell_seconds"] is None:
+    def _version(self, moment: datetime) -> _Version:
+        """Beside the usual version, only the last one that was asked for is kept."""
+        number, last = self._version_at(moment), self._last_used
+        if number not in (self.version, last.number):
+            self._last_used = last = _Version(number, self._method_of(number))
+        return self._usual if number == self.version else last
+
+    def _read_lists(self, pages: Sequence[str], columns: dict, until: datetime) -> Shard:
+        timed = "timestamp" in columns
+        if "dwell" in self.method.extras and not timed and "dwell_seconds" not in columns:
             raise InputError("Time-weighted pooling needs `times` or `dwell_seconds`.")
-        if isinstance(self.method, Profile) and not timed:
-            raise InputError("A profile needs `times`.")
-        pages = [pages] if reading.cleaning and isinstance(pages, str) else pages
-        columns = {name: values for name, values in lists.items() if values is not None}
-        if isinstance(pages, str) or any(len(each) != len(pages) for each in columns.values()):
-            raise InputError("Give a list of pages, and as many of anything else.")
-        if not len(pages):
-            return Shard.of([])
-        if reading.session_column == "":
+        if self.reading.session_column == "":
             columns.pop("session_id", None)
-        if reading.dwell_column == "" and timed:
+        if self.reading.dwell_column == "" and timed:
             columns.pop("dwell_seconds", None)
         earliest = max(until - clock.span(self.method.recipe.window), clock.EPOCH + timedelta(1))
-        columns.setdefault("timestamp", [earliest] * len(pages))
-        positions, names = self._naming(pages)
-        with blamed_on("The list"):
-            table = pa.table({"client_id": ["client"] * len(pages), **columns}).take(positions)
-        plain = Reading(**reading.model_dump(include={"timezone", "date_order", "cleaning"}))
-        return self._read(table.append_column(self._naming.role, names), plain, until)
-
-    def _read(self, table: DataFrame, reading: Reading, until: datetime) -> Shard:
-        stamp = clock.micros(until) - 1  # for documents without a date
-        coded = [
-            code_documents(rows, reading, stamp, "") if reading.cleaning else code_clicks(rows)
-            for rows in read_batches(table, wanted_by(reading, self.method.extras))
-        ]
-        return Shard.of([batch for batch, _ in coded])
+        return self.reader.lists(pages, {"timestamp": [earliest] * len(pages)} | columns)
 
 
 def _after_latest(times: np.ndarray, now: datetime) -> datetime:

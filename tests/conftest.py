@@ -11,6 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import clouds
+import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 from logs import SMALL, app_log, day
@@ -95,9 +96,11 @@ def listens(port):
 def installed(program, *folders):
     """The path of a program on PATH or in `folders`. Without it a test is skipped, except in CI."""
     path = shutil.which(program, path=os.pathsep.join([os.environ["PATH"], *map(str, folders)]))
-    if not path:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
-    return Path(path)
+    return Path(path or lacking(program))
+
+
+def lacking(name):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
 @pytest.fixture(scope="session")
@@ -165,6 +168,17 @@ def postgres_port():
                 yield port
             finally:
                 server.send_signal(signal.SIGINT)
+
+
+@pytest.fixture(scope="session")
+def pgvector(postgres_port):
+    """Turns on the extension in that server."""
+    with psycopg.connect(f"postgresql://feast@127.0.0.1:{postgres_port}/postgres") as database:
+        if not database.execute(
+            "select 1 from pg_available_extensions where name = 'vector'"
+        ).rowcount:
+            lacking("pgvector")
+        database.execute("create extension vector")
 
 
 @pytest.fixture(scope="session")

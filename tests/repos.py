@@ -1,17 +1,28 @@
 """Feast repos for the tests, made from the template."""
 
+import json
+import os
+import signal
+import subprocess
+import sys
+import urllib.error
+import urllib.request
 import uuid
+from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 
 import pandas as pd
 import yaml
+from conftest import free_port, listens, wait_until
 from feast import FeatureStore
 from logs import day, table
 
 from stablevec.feast import definitions
 from stablevec.repo import init_repo
 
-CLIENTS, PAGES = "app_clients_mean", "app_pages"
+FEAST = Path(sys.executable).with_name("feast")
+CLIENTS, PROFILES, PAGES = "app_clients_mean", "app_clients_profile", "app_pages"
 FEATURES = {
     CLIENTS: ["embedding", "version", "events", "coverage"],
     PAGES: ["embedding", "version", "origin"],
@@ -41,6 +52,32 @@ def open_repo(folder, settings=None, objects=None, name=None):
     feast = FeatureStore(str(folder), fs_yaml_file=file)
     feast.apply(objects or list(definitions("store", repo=folder).values()))
     return feast
+
+
+@contextmanager
+def feast_server(repo, **options):
+    """A real `feast serve` on loopback, as a function from a request to its status and answer."""
+    port, direct = free_port(), urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def post(service, **entities):
+        body = json.dumps({"feature_service": service, "entities": entities}).encode()
+        url = f"http://127.0.0.1:{port}/get-online-features"
+        request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+        try:
+            answer = json.load(direct.open(request, timeout=120))
+        except urllib.error.HTTPError as error:
+            return error.code, json.load(error)
+        names = answer["metadata"]["feature_names"]
+        assert len(set(names)) == len(names)
+        return 200, {n: each["values"] for n, each in zip(names, answer["results"], strict=True)}
+
+    command = [FEAST, "-c", repo, "serve", "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(command, start_new_session=True, **options) as server:
+        try:
+            wait_until(lambda: server.poll() is not None or listens(port))
+            yield post
+        finally:
+            os.killpg(server.pid, signal.SIGKILL)
 
 
 def snapshot(space, as_of, clients, page="cards:home", **options):

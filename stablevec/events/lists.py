@@ -11,10 +11,11 @@ from stablevec.errors import InputError
 from stablevec.events.batch import EXTRAS, code_clicks
 from stablevec.events.columns import wanted_by
 from stablevec.events.documents import code_documents
-from stablevec.events.naming import Naming
+from stablevec.events.naming import POSITION, Naming
 from stablevec.events.shards import Shard
 from stablevec.options import Reading
 from stablevec.tables import DataFrame
+from stablevec.tables.columns import select
 from stablevec.tables.files import blamed_on
 from stablevec.tables.keys import to_numbers
 from stablevec.tables.sources import read_batches
@@ -36,6 +37,8 @@ class Clicks(NamedTuple):
         return cls(pages, events["time"], events.filled("amount"))
 
     def take(self, rows: list[int]) -> Self:
+        if rows == [*range(len(self.pages))]:
+            return self
         return type(self)([self.pages[row] for row in rows], self.times[rows], self.amounts[rows])
 
 
@@ -45,6 +48,9 @@ class ListReader:
     def __init__(self, reading: Reading, extras: Collection[str]) -> None:
         self._reading, self._extras, self._naming = reading, extras, Naming.of(reading)
         self._wanted, self._names = wanted_by(reading, extras), dict[str, str | None]()
+        self._has_rules = bool(
+            select(self._naming.wanted, "", [self._naming.path[0], POSITION]).expressions
+        )
 
     def table(self, table: DataFrame, stamp: int, reading: Reading | None = None) -> Shard:
         """Some rows of the log. A document without a date gets the time `stamp`."""
@@ -74,19 +80,19 @@ class ListReader:
         if self._reading.cleaning:
             return Clicks.of(self.lists(pages, given))
         _check_lengths(pages, *given.values())
-        names, sizes = self._named(pages), np.full(len(pages), np.nan)
         with blamed_on("`times`"):
             micros = filled(to_times(_array(times, "times"), self._wanted, "`times`"), 0)
-        if amounts is not None:
-            with blamed_on("`amounts`"):
-                numbers = to_numbers(_array(amounts, "amounts"), "float64")
-            sizes = EXTRAS["amount"].code(numbers).to_numpy(zero_copy_only=False)
+        sizes = np.full(len(pages), np.nan) if amounts is None else _amounts(amounts)
+        clicks = Clicks(names := self._named(pages), micros, sizes)
         complete = [row for row, time in enumerate(micros.tolist()) if time > 0 and names[row]]
-        return Clicks(names, micros, sizes).take(complete)
+        return clicks.take(complete)
 
     def _named(self, pages: Sequence[str]) -> list:
         """Each page's name in the space, or None if the space's rules leave it out."""
-        listed, known = _array(pages, "pages").to_pylist(), self._names
+        known, is_text = self._names, all(isinstance(page, str) for page in pages)
+        if is_text and not self._has_rules:
+            return list(pages)
+        listed = pages if is_text else _array(pages, "pages").to_pylist()
         if new := [page for page in dict.fromkeys(listed) if page not in known]:
             positions, names = self._naming(new)
             found = dict(zip(positions.to_pylist(), names.to_pylist(), strict=True))
@@ -99,6 +105,15 @@ class ListReader:
 def _check_lengths(pages: Sequence, *others: Sequence) -> None:
     if isinstance(pages, str) or any(len(each) != len(pages) for each in others):
         raise InputError("Give a list of pages, and as many of anything else.")
+
+
+def _amounts(values: Sequence) -> np.ndarray:
+    """Only amounts that are no plain numbers take the slower way of a log's."""
+    if all(type(value) in (int, float) and abs(value) < 1e15 for value in values):
+        return np.array(values, np.float64)
+    with blamed_on("`amounts`"):
+        numbers = to_numbers(_array(values, "amounts"), "float64", "`amounts`")
+    return EXTRAS["amount"].code(numbers).to_numpy(zero_copy_only=False)
 
 
 def _array(values: Sequence, name: str) -> pa.Array:

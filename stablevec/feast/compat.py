@@ -1,6 +1,7 @@
 """All that stablevec takes from outside Feast's public interface: check it at each upgrade."""
 
 import logging
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
@@ -37,6 +38,8 @@ sqlite_path = SqliteOnlineStore._get_db_path
 logging.getLogger("feast.repo_config").addFilter(
     lambda record: "on other registry types it typically has no effect" not in str(record.msg)
 )
+# Feast says this at each `apply` of an on-demand view, which every repo with a profile has.
+warnings.filterwarnings("ignore", "On demand feature view is an experimental", RuntimeWarning)
 
 
 def redis_client(store: "RedisOnlineStore", config: RepoConfig) -> "Redis | RedisCluster":

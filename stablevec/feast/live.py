@@ -110,10 +110,10 @@ class LivePooling:
             return profiles
         if f"{self._view}__embedding" not in inputs:
             raise RequestError("To read two views of vectors, pass `full_feature_names=True`.")
-        now, wanted = clock.now(), dict[int, Recent]()
+        wanted = dict[int, Recent]()
         for row in self._not_forgotten(inputs[key]):
             try:
-                if recent := self._recent(pooler, inputs, row, now):
+                if recent := self._recent(pooler, inputs, row):
                     wanted[row] = recent
             except InputError as error:
                 raise RequestError(f"{FIELD}, row {row + 1}: {error}") from None
@@ -127,13 +127,13 @@ class LivePooling:
         ids = to_ids(pa.array(keys), "The join key").to_pylist()
         return [row for row, name in enumerate(ids) if not (name and name in self._forgotten)]
 
-    def _recent(self, pooler: Pooler, inputs: Columns, row: int, now: datetime) -> Recent | None:
+    def _recent(self, pooler: Pooler, inputs: Columns, row: int) -> Recent | None:
         """None for a time before the first snapshot, since the fit has seen later events."""
         request = Request.of(inputs[FIELD][row])
         clicks = pooler.reader.clicks(request.pages, request.times, request.amounts)
         if (as_of := request.as_of or self._label_time(inputs, row)) is None:
             return None
-        recent = pooler.recent(clicks, self._stored(inputs, row), as_of, now)
+        recent = pooler.recent(clicks, self._stored(inputs, row), as_of)
         return recent if recent.until >= self._fitted_at else None
 
     def _stored(self, inputs: Columns, row: int) -> dict[str, Any]:

@@ -128,7 +128,7 @@ def _view(
     )
     schema = [
         Field(name=entity.join_key, dtype=from_value_type(entity.value_type)),
-        Field(name="embedding", dtype=Array(Float32), vector_length=dim),
+        Field(name="embedding", dtype=Array(Float32), vector_length=dim, vector_index=not pooling),
         Field(name="version", dtype=Int64),
         *details,
     ]

@@ -99,17 +99,11 @@ class Pooler:
             clicks = self.reader.clicks(pages, times, amounts)
         return self.profiles([self.recent(clicks, stored, as_of)])[0]
 
-    def recent(
-        self,
-        clicks: Clicks,
-        stored: Mapping[str, Any] | None,
-        as_of: clock.When,
-        now: datetime | None = None,
-    ) -> Recent:
-        """One client for `profiles`. Clients with the same `now` are computed together."""
+    def recent(self, clicks: Clicks, stored: Mapping[str, Any] | None, as_of: clock.When) -> Recent:
+        """One client for `profiles`, with `clicks` from `reader`."""
         start = Start.of(stored, self.method.dim)
         if as_of == "now":  # the clock of the machine that pooled may run ahead too
-            until = _after_latest(clicks.times, max(now or clock.now(), start.as_of))
+            until = _after_latest(clicks.times, max(clock.now(), start.as_of))
         elif (until := self._instant(as_of)) < start.as_of:
             raise InputError(
                 f"The stored profile is as of {clock.show(start.as_of)}, so it cannot give the "
@@ -119,11 +113,11 @@ class Pooler:
 
     def profiles(self, clients: Sequence[Recent]) -> list[np.ndarray | None]:
         """Each client's profile, or None for one who has none."""
-        alike, found = defaultdict(list), dict[int, np.ndarray | None]()
+        by_version, found = defaultdict(list), dict[int, np.ndarray | None]()
         for row, client in enumerate(clients):
-            alike[client.until, client.start.as_of].append(row)
-        for (until, _), rows in sorted(alike.items()):  # so that each version is loaded once
-            version, some = self._version(until), [clients[row] for row in rows]
+            by_version[self._version_at(client.until)].append(row)
+        for number, rows in by_version.items():
+            version, some = self._version(number), [clients[row] for row in rows]
             profiles = brought_up(some, cast(Profile, version.method), version.rows)
             found.update(zip(rows, profiles, strict=True))
         return [found[row] for row in range(len(clients))]
@@ -131,7 +125,7 @@ class Pooler:
     def _windowed(self, events: Shard, until: datetime, as_of: clock.When) -> np.ndarray | None:
         if as_of == "now":
             until = _after_latest(events["time"], until)
-        method = self._version(until).method
+        method = self._version(self._version_at(until)).method
         if "session" in method.extras:
             events = events.in_sessions(self.reading.session_gap)
         return next(iter(clients_at(until, events, method).embeddings()), None)
@@ -139,9 +133,9 @@ class Pooler:
     def _instant(self, as_of: clock.When) -> datetime:
         return clock.instant(as_of, self.reading.timezone)
 
-    def _version(self, moment: datetime) -> _Version:
+    def _version(self, number: int) -> _Version:
         """Beside the usual version, only the last one that was asked for is kept."""
-        number, last = self._version_at(moment), self._last_used
+        last = self._last_used
         if number not in (self.version, last.number):
             self._last_used = last = _Version(number, self._method_of(number))
         return self._usual if number == self.version else last

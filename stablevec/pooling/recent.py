@@ -52,23 +52,21 @@ class Recent(NamedTuple):
 def brought_up(
     clients: Sequence[Recent], method: Profile, numbers: Mapping[str, int]
 ) -> list[np.ndarray | None]:
-    """Each client's profile, or None if they have none. `numbers` has each page's row in `method`.
-
-    The clients share their `until`, and the `as_of` of their start.
-    """
+    """Each client's profile, or None. `numbers` has the row of each page of `method`."""
     lapse = clock.span(method.recipe.window) // clock.TICK
     counted = [_since_lapse(client, lapse) for client in clients]
     if not (active := [client for client in counted if client]):
         return [None] * len(clients)
     starts, nothing = [client.start for client in active], np.zeros(method.dim, np.float32)
     past = Past(
-        clients[0].start.as_of,
+        np.array([clock.micros(start.as_of) for start in starts]),
         np.array([nothing if start.embedding is None else start.embedding for start in starts]),
         np.array([start.first_event for start in starts]),
         np.array([start.last_event for start in starts]),
     )
     events = _shard([client.clicks for client in active], method.pages, numbers)
-    profiles = iter(method.encode(events, clients[0].until, past))
+    until = np.array([clock.micros(client.until) for client in active])
+    profiles = iter(method.encode(events, until, past))
     return [next(profiles) if client else None for client in counted]
 
 

@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import signal
@@ -6,25 +5,35 @@ import sqlite3
 import subprocess
 import sys
 import time
-import urllib.request
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import free_port, listens, wait_until
+from conftest import free_port, wait_until
 from feast import Entity, FeatureStore, ValueType
 from feast.feature_view import FeatureViewState
 from feast.infra.online_stores.sqlite import SqliteOnlineStore, SqliteOnlineStoreConfig
 from logs import day
-from repos import CLIENTS, PAGES, STOCK, offline, on_redis, online, open_repo, snapshot, versions
+from repos import (
+    CLIENTS,
+    FEAST,
+    PAGES,
+    PROFILES,
+    STOCK,
+    feast_server,
+    offline,
+    on_redis,
+    online,
+    open_repo,
+    snapshot,
+    versions,
+)
 
 from stablevec import StoreError, clock
 from stablevec.feast import definitions, to_matrix
 from stablevec.feast.online.sqlite import SqliteTable
 from stablevec.storage.schemas import ROW_GROUP
-
-FEAST = Path(sys.executable).with_name("feast")
 
 
 @pytest.fixture(params=["sqlite", "redis"])
@@ -286,7 +295,8 @@ def test_a_killed_run_stops_no_read_and_the_next_completes_it(tmp_path, space, s
     assert online(feast, CLIENTS, clients) == offline(feast, CLIENTS, clients, day(50))
 
 
-def test_feast_commands_after_a_move_and_a_server_without_the_plugin(tmp_path, grown, cli):
+def test_feast_commands_after_a_move_and_a_server_without_the_plugin(tmp_path, grown, events, cli):
+    grown.pool(events, as_of=day(90), method="profile")
     cli("init", "first")
     shutil.rmtree("first/store")
     shutil.move("store", "first")
@@ -301,17 +311,8 @@ def test_feast_commands_after_a_move_and_a_server_without_the_plugin(tmp_path, g
     (repo / "feature_store.yaml").write_text(config.replace(ours, "duckdb"))
     (tmp_path / "hidden").mkdir()
     (tmp_path / "hidden" / "stablevec.py").write_text("raise ImportError")
-    port, hidden = free_port(), os.environ | {"PYTHONPATH": str(tmp_path / "hidden")}
-    command = [FEAST, "-c", repo, "serve", "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, env=hidden, start_new_session=True) as server:
-        try:
-            wait_until(lambda: server.poll() is not None or listens(port))
-            body = json.dumps({"feature_service": CLIENTS, "entities": {"client_id": ["c1"]}})
-            url, kind = f"http://127.0.0.1:{port}/get-online-features", "application/json"
-            request = urllib.request.Request(url, body.encode(), {"Content-Type": kind})
-            direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-            answer = json.load(direct.open(request, timeout=60))
-        finally:
-            os.killpg(server.pid, signal.SIGKILL)
-    served = answer["results"][answer["metadata"]["feature_names"].index("embedding")]["values"][0]
+    with feast_server(repo, env=os.environ | {"PYTHONPATH": str(tmp_path / "hidden")}) as post:
+        (served,) = post(CLIENTS, client_id=["c1"])[1]["embedding"]
+        assert all(post(PROFILES, client_id=["c1"])[1]["embedding"])
+        assert post(f"{PROFILES}_live", client_id=["c1"], recent_events=[None])[0] == 500
     assert np.float32(served).tolist() == expected[0]

@@ -78,7 +78,7 @@ def _upsert(
     """Binding costs as much as inserting, so what rows share is written into the statement.
 
     `with_numbers` fills the column that Feast's search filters read. The one for its vector search
-    stays empty: our views have no vector index, and Feast fails to fill it for a null.
+    stays empty, since Feast fails to fill it for a null.
     """
     columns = ["value", "value_text", *["value_num"] * with_numbers, "event_ts", "created_ts"]
     bound = [block.keys]

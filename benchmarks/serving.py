@@ -27,12 +27,12 @@ from feast import FeatureStore
 from logs import generate
 from measure import Stopwatch, Usage, header, median, row, run
 
-from stablevec import Store
+from stablevec import Store, clock
 from stablevec.feast import definitions
 from stablevec.repo import init_repo
 
 FIRST = datetime(2025, 1, 1, tzinfo=UTC)
-VIEW = "app_clients_mean"
+VIEW = "app_clients_daily"
 LABELS = 100_000
 STOCK = {
     "offline_store": {"type": "duckdb"},
@@ -45,7 +45,7 @@ def client_ids(numbers: np.ndarray) -> pa.Array:
     return pc.binary_join_element_wise("client-", pa.array(numbers).cast(pa.string()), "")
 
 
-def build(repo: Path, clients: int, dim: int, snapshots: int) -> None:
+def build(repo: Path, clients: int, dim: int, snapshots: int, method: str = "mean") -> None:
     """Daily snapshots of `clients` clients each, of whom 1% are new every day."""
     init_repo(repo)
     space = Store(repo / "store").train("app", generate(200_000, 1000), dim=dim)
@@ -56,9 +56,9 @@ def build(repo: Path, clients: int, dim: int, snapshots: int) -> None:
         events = {
             "client_id": client_ids(numbers),
             "page": pages.take(rng.integers(len(pages), size=len(numbers))),
-            "timestamp": pa.repeat(as_of - timedelta(hours=1), len(numbers)),
+            "timestamp": clock.micros(as_of) - 1 - rng.integers(clock.DAY, size=len(numbers)),
         }
-        space.pool(pa.table(events), as_of=as_of, window="1d", method="mean")
+        space.pool(pa.table(events), as_of=as_of, window="1d", method=method, name="daily")
 
 
 def open_repo(repo: Path, stock: bool, port: int) -> FeatureStore:
@@ -120,11 +120,18 @@ def redis_server() -> Iterator[int]:
             server.terminate()
 
 
-def main(scratch: Path, clients: int, many: int) -> None:
+def main(scratch: Path, clients: int, many: int, only_profiles: bool) -> None:
     header("task", "seconds", "stock", "ratio", "GB", "stock")
     with redis_server() as port:
+        build(repo := scratch / "store", clients, 40, snapshots=6, method="profile")
+        compare("materialize profiles to SQLite", repo, 0, clients, [])
+        compare("materialize profiles to Redis", repo, port, clients, [])
+        compare("retrieve from all of 6 snapshots of profiles", repo, 0, clients, [*range(6)])
+        if only_profiles:
+            return
+        shutil.rmtree(repo)
         for dim in (40, 400):
-            build(repo := scratch / "six", clients, dim, snapshots=6)
+            build(repo, clients, dim, snapshots=6)
             compare(f"materialize to SQLite, dim {dim}", repo, 0, clients, [])
             compare(f"materialize to Redis, dim {dim}", repo, port, clients, [])
             compare(f"retrieve from all of 6 snapshots, dim {dim}", repo, 0, clients, [*range(6)])
@@ -145,10 +152,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--clients", type=int, default=100_000)
     parser.add_argument("--many", type=int, default=1_000_000, help="clients of the memory test")
+    parser.add_argument("--only-profiles", action="store_true", help="leave out mean pooling")
     parser.add_argument("--work", type=json.loads, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.work:
         work(*arguments.work)
     else:
         with tempfile.TemporaryDirectory() as folder:
-            main(Path(folder), arguments.clients, arguments.many)
+            main(Path(folder), arguments.clients, arguments.many, arguments.only_profiles)

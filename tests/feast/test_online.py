@@ -50,7 +50,19 @@ def stored(feast):
         return {key.removesuffix(feast.project.encode()): client.hgetall(key) for key in keys}
     database = sqlite3.connect(feast.repo_path / config.path)
     query = "select * from stablevec_{} order by 1, 2".format
-    return [database.execute(query(view)).fetchall() for view in (PAGES, CLIENTS)]
+    return [
+        database.execute(query(view)).fetchall()
+        for view in sorted(view.name for view in feast.list_feature_views())
+    ]
+
+
+def comparable(folder, **options):
+    """The definitions without the means' `as_of`, which Feast's engine fills in null rows too."""
+    objects = definitions("store", repo=folder, **options)
+    objects[CLIENTS].features[:] = [
+        each for each in objects[CLIENTS].features if each.name != "as_of"
+    ]
+    return list(objects.values())
 
 
 @pytest.fixture
@@ -71,7 +83,7 @@ def test_stored_bytes_equal_stock_in_any_zone(tmp_path, space, events, settings,
     snapshot(space, 63, [*map(str, range(2, 200)), *odd], page="unknown")
     snapshot(space, 70, ["999"])
     client = Entity(name="customer", join_keys=["customer_no"], value_type=key_type)
-    objects = list(definitions("store", repo=tmp_path, client=client).values())
+    objects = comparable(tmp_path, client=client)
     ours = open_repo(tmp_path, settings, objects)
     other = {"project": ours.project + "s"} if settings else {}
     stock = open_repo(tmp_path, settings | STOCK | other, objects, name="stock")
@@ -81,13 +93,14 @@ def test_stored_bytes_equal_stock_in_any_zone(tmp_path, space, events, settings,
     assert versions(online(ours, CLIENTS, ["2", "1"] if odd else [2, 1])) == [2, None]
 
 
-def test_sqlite_fills_the_numbers_that_search_filters_read(tmp_path, space):
+def test_sqlite_fills_the_numbers_that_search_filters_read(tmp_path, space, events):
+    space.pool(events, as_of=day(40.000001), method="profile")
     snapshot(space, 40, "abc")
     snapshot(space, 50, "bcd")
     found = []
     for name, engine in (("ours", {}), ("stock", STOCK)):
         store = {"type": "sqlite", "path": f"{name}/o.db", "enable_openai_compatible_store": True}
-        feast = open_repo(tmp_path, {"online_store": store} | engine, name=name)
+        feast = open_repo(tmp_path, {"online_store": store} | engine, comparable(tmp_path), name)
         feast.materialize(day(0), day(50))
         found.append(stored(feast))
     assert found[0] == found[1]

@@ -1,5 +1,7 @@
 """Feast's own vector search finds the pages that `similar` does."""
 
+import re
+
 import numpy as np
 import pytest
 from logs import day, vectors
@@ -30,3 +32,14 @@ def test_pages_are_found_on_pgvector_until_they_are_withdrawn(request, tmp_path,
     store.forget(pages=["cards:virtual"])
     left = stored.keys() - {"funds:green", "cards:virtual"}
     assert sorted(search("funds:green", 100)["page"].to_pylist()) == sorted(left)
+
+
+@pytest.mark.usefixtures("pgvector")
+def test_the_example_of_the_docs(request, tmp_path, space, monkeypatch):
+    names = {"feast": open_repo(tmp_path, settings_for(request, "postgres", vector_enabled=True))}
+    names["feast"].materialize(day(0), day(30))
+    monkeypatch.chdir(tmp_path)
+    manual = (request.config.rootpath / "docs/feast.md").read_text()
+    exec(re.search(r"(?s)```py\n(.*?)```", manual)[1], names)
+    (page, _), *others = names["nearest"]
+    assert [name for name, _ in others] == space.similar(page, 5)["page"].to_pylist()

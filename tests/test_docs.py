@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -19,10 +20,18 @@ from stablevec.demo.tour import run_demo
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs/tutorial.md"
 
 
 def examples(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def run(folder, *command):
+    path = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    result = subprocess.run(command, cwd=folder, env=path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
 
 
 def commands(group, prefix):
@@ -36,6 +45,7 @@ def test_every_command_and_option_is_documented():
     """Each is named in code type, and the docs name no option that does not exist."""
     manual = "".join(page.read_text() for page in PAGES if page.name != "benchmarks.md")
     code = "\n".join(re.findall(r"(?s)```.*?```|`[^`]+`", manual))
+    code = re.sub(r"(?m)^(curl|python -m) .*", "", code)  # other programs' options
     found = dict(commands(typer.main.get_command(app), "stablevec"))
     assert len(found) > 20 and [name for name in found if not re.search(rf"{name}\b", code)] == []
     flags = {flag for each in found.values() for param in each.params for flag in param.opts}
@@ -71,18 +81,28 @@ def demo(tmp_path_factory):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if examples(page, "(?:python|sql|sh)")],
+    [page for page in PAGES if examples(page, "(?:python|sql|sh)") and page != TUTORIAL],
     ids=lambda page: page.name,
 )
 def test_the_examples_run_in_the_demo_folder(page, demo, tmp_path):
     folder = shutil.copytree(demo, tmp_path / "demo")
     program = "\n".join(examples(page, "python"))
-    path = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    for command in (
-        [sys.executable, "-c", program],
-        ["bash", "-ec", "".join(examples(page, "sh"))],
-    ):
-        result = subprocess.run(command, cwd=folder, env=path, capture_output=True)
-        assert result.returncode == 0, result.stderr.decode()
+    run(folder, sys.executable, "-c", program)
+    run(folder, "bash", "-ec", "".join(examples(page, "sh")))
     for query in examples(page, "sql"):
         assert len(Store(folder / "store").sql(query))
+
+
+def test_the_tutorial_ends_in_a_served_model(demo, tmp_path):
+    """Its commands run in one shell. A block that starts with a file's name is saved as that."""
+    steps = ["trap 'kill $(jobs -p) || true' EXIT\n"]
+    for block in examples(TUTORIAL, "(?:python|bash|sh)"):
+        file = re.match(r"# (\S+)\n", block)
+        steps += [f"cat > {file[1]} <<'SAVED'\n{block}SAVED\n" if file else block]
+    with socket.create_server(("localhost", 0)) as free:
+        script = "".join(steps).replace("8000", str(free.getsockname()[1]))
+    shutil.copy(demo / "events.parquet", tmp_path)
+    output = run(tmp_path, "bash", "-ec", script)
+    assert "20,000 rows, 0 without a vector" in output and "Materializing" in output
+    assert float(re.search(r"AUC on later labels: (.*)", output)[1]) > 0.52
+    assert 0 < float(re.search(r'{"returns":(.*)}', output)[1]) < 1

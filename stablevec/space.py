@@ -3,7 +3,7 @@
 Modules that need numba, scikit-learn or matplotlib are imported by the methods that use them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack, overload
@@ -28,17 +28,20 @@ from stablevec.keywords import (
     takes_options,
 )
 from stablevec.reports import lookups
-from stablevec.results import Erasure, Explanation, PageRun, Snapshot
+from stablevec.results import ClientExplanation, Erasure, Explanation, PageRun, Snapshot
 from stablevec.runs import checks
 from stablevec.storage.commits import CommitLog
-from stablevec.storage.history import History
+from stablevec.storage.history import Entry, History
 from stablevec.storage.layout import check_name
 from stablevec.storage.schemas import from_lists
+from stablevec.storage.snapshots import served
 from stablevec.tables import Source
 
 if TYPE_CHECKING:
     from stablevec.evaluation.drift import Drift
     from stablevec.pooling.live import Pooler
+    from stablevec.tables.ids import Ids
+    from stablevec.tables.weights import Weights
 
 
 class Space:
@@ -297,12 +300,76 @@ class Space:
 
     def clients(self, as_of: When | None = None, pooling: str | None = None) -> pa.Table:
         """The latest snapshot of `pooling` at or before `as_of`, by default now."""
-        history = self._history()
-        moment = clock.instant(as_of or "now", history.trained.reading.timezone)
-        return lookups.clients(history, pooling or history.usual_pooling, moment)
+        return lookups.clients(*self._served(as_of, pooling))
 
-    def similar(self, page: str, top: int = 10, version: int | None = None) -> pa.Table:
-        """The `top` pages nearest to `page` in `version`: page, similarity, version, origin."""
+    def lookalikes(
+        self,
+        seeds: "Ids | File",
+        top: int = 100,
+        *,
+        as_of: When | None = None,
+        pooling: str | None = None,
+    ) -> pa.Table:
+        """The `top` clients who are most like the `seeds`, best first: client_id, score.
+
+        `seeds` is a list of ids, a table or a file. The seeds are left out. The average seed scores
+        1, and the average client 0. It ranks the snapshot of `pooling` that is served at `as_of`.
+        """
+        from stablevec.reports.lookalikes import lookalikes
+
+        return lookalikes(*self._served(as_of, pooling), seeds, top)
+
+    def segments(
+        self,
+        k: int = 8,
+        *,
+        as_of: When | None = None,
+        pooling: str | None = None,
+        replace: bool = False,
+    ) -> pa.Table:
+        """Group the clients into `k` segments, and return each one's size, activity and pages.
+
+        It takes the snapshot of `pooling` that is served at `as_of`. The first call stores the
+        segments' centres, and later ones keep them unless `replace` is set. The SQL view
+        client_segments has each client's segment.
+        """
+        from stablevec.reports.segments import describe
+        from stablevec.runs.segment import plan_segments
+
+        chosen = self._served(as_of, pooling)[1].run
+        plan = partial(
+            plan_segments, pooling=chosen.pooling, k=k, moment=chosen.as_of, replace=replace
+        )
+        self._commits.commit(self.name, plan)
+        history, snapshot = self._served(chosen.as_of, chosen.pooling)
+        return describe(history, history.segmentations[chosen.pooling, k], snapshot)
+
+    def explain_client(
+        self,
+        client: str | int,
+        events: Source | None = None,
+        weights: "Weights | None" = None,
+        *,
+        as_of: When | None = None,
+        pooling: str | None = None,
+    ) -> ClientExplanation:
+        """What the vector of `client` says, in the snapshot of `pooling` that is served at `as_of`.
+
+        `weights` is a linear model: a fitted one of scikit-learn, a number for each coordinate, a
+        mapping from coordinates' names, or a file. The result then has what each block adds to the
+        score. With `events`, which may hold other clients' too, it has what each page adds.
+        """
+        from stablevec.reports.reasons import explain_client
+
+        return explain_client(*self._served(as_of, pooling), client, events, weights)
+
+    def similar(
+        self, page: str | Iterable[float], top: int = 10, version: int | None = None
+    ) -> pa.Table:
+        """The `top` pages nearest to `page` in `version`: page, similarity, version, origin.
+
+        In place of a name, `page` may be a vector: one as long as a page's, or a client's.
+        """
         return lookups.similar(self._history(), page, top, version)
 
     def explain(self, page: str) -> Explanation:
@@ -315,6 +382,11 @@ class Space:
 
     def _history(self) -> History:
         return checks.check_exists(self._commits.history(self.name))
+
+    def _served(self, as_of: When | None, pooling: str | None) -> tuple[History, Entry[Snapshot]]:
+        history = self._history()
+        moment = clock.instant(as_of or "now", history.trained.reading.timezone)
+        return history, served(history, pooling or history.usual_pooling, moment)
 
     def _history_of_new(self) -> History:
         self._commits.check_room()

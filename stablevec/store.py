@@ -72,8 +72,13 @@ class Store:
         """The names of the store's spaces."""
         return space_names(self._commits.read())
 
-    def similar(self, spaces: Sequence[str], page: str, top: int = 10) -> pa.Table:
-        """The `top` pages nearest to `page` in each of `spaces`: space, rank, page, similarity."""
+    def similar(
+        self, spaces: Sequence[str], page: str | Iterable[float], top: int = 10
+    ) -> pa.Table:
+        """The `top` pages nearest to `page`, a name or a vector, in each of `spaces`.
+
+        The columns are space, rank, page and similarity.
+        """
         rows = [
             {"space": name, "rank": rank, "page": near["page"], "similarity": near["similarity"]}
             for name in dict.fromkeys(spaces)

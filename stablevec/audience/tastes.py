@@ -17,6 +17,7 @@ from stablevec.events.shards import Shard
 from stablevec.pooling.method import Method
 
 VALUES = 1 << 23  # of the pages' encoded vectors that are held at once
+MINOR = 0.1  # of the first page's excess, below which that of another may be noise
 PENALTY = 0.05  # in mean variances: keeps directions that few pages have from deciding
 
 
@@ -57,8 +58,13 @@ class Tastes:
         rows, shares = rows[busiest], events[busiest] / events[busiest].sum()
         offsets = (tastes := self.of_pages(rows)) - shares @ tastes
         excess = contrast(offsets * np.sqrt(shares)[:, None], shifts, PENALTY) @ offsets.T * shares
+        # The regression may use a page that the group leans away from, merely to offset others.
+        excess[shifts @ offsets.T <= 0] = 0
         best = np.argsort(-excess, kind="stable")[:, :top]
-        chosen = (order[own[order] > 0] for order, own in zip(best, excess, strict=True))
+        chosen = (
+            order[own[order] > MINOR * max(own.max(), 0)]
+            for order, own in zip(best, excess, strict=True)
+        )
         return [self.method.pages.take(rows[each]).to_pylist() for each in chosen]
 
     @cached_property

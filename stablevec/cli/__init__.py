@@ -12,7 +12,16 @@ from typing import Annotated
 import typer
 
 from stablevec import __version__
-from stablevec.cli import reading, scoring, setup, training_sets, upkeep, writing
+from stablevec.cli import (
+    clients,
+    explaining,
+    reading,
+    scoring,
+    setup,
+    training_sets,
+    upkeep,
+    writing,
+)
 from stablevec.cli.arguments import command_name, in_flags
 from stablevec.cli.output import printable
 from stablevec.errors import GateError, StablevecError
@@ -28,7 +37,8 @@ for command in (
     *(setup.demo, setup.init),
     *(writing.train, writing.import_vectors, writing.refresh, writing.pool),
     training_sets.pool_at,
-    *(reading.sql, reading.audit, reading.status, reading.log, reading.similar, reading.explain),
+    *(reading.sql, reading.audit, reading.status, reading.log, reading.similar),
+    *(clients.lookalikes, clients.segments, explaining.explain),
     *(reading.export, reading.report, reading.plot, scoring.drift),
     *(upkeep.revert, upkeep.forget, upkeep.prune, upkeep.drop, upkeep.migrate),
 ):

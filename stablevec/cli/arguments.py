@@ -21,13 +21,19 @@ class Format(StrEnum):
 
 
 SpaceName = Annotated[str, typer.Argument(metavar="SPACE", help="Name of the space.")]
-Page = Annotated[str, typer.Argument(metavar="PAGE", help="Name of the page.")]
 EVENT_FORMATS = "Parquet, CSV or JSON, or plain text: files, folders, globs."
 Files = Annotated[list[str], typer.Argument(metavar="FILES", help=EVENT_FORMATS)]
 OptionalFiles = Annotated[list[str] | None, typer.Argument(metavar="FILES", help=EVENT_FORMATS)]
 Every = Annotated[
     str | None,
     typer.Option(metavar="STEP", help="Replay a range of dates, such as 1mo or 7d apart."),
+]
+AsOf = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Use the snapshot that is served then; by default now."),
+]
+PoolingName = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Use this pooling; by default the usual one.")
 ]
 StorePath = Annotated[
     str, typer.Option("--store", envvar="STABLEVEC_STORE", metavar="PATH", help="The store.")
@@ -51,7 +57,8 @@ def in_flags(message: object) -> str:
         if call:
             return f"`stablevec {command_name(name)}`"
         value = "" if value == "True" else value.strip("'\"")
-        return f"--{name.replace('_', '-')} {value}".rstrip() if name else found[0]
+        flag = f"-{name}" if len(name) == 1 else f"--{name.replace('_', '-')}"
+        return f"{flag} {value}".rstrip() if name else found[0]
 
     return re.sub(r'"[^"\n]*"|`([a-z_]+)(?:(\(\))|=([^`]+))?`', spelled, str(message))
 

@@ -1,4 +1,4 @@
-"""The commands that only look at a store, such as sql, audit, status and explain."""
+"""The commands that only look at a store, such as sql, audit, status and similar."""
 
 from itertools import zip_longest
 from pathlib import Path
@@ -8,8 +8,7 @@ import typer
 
 import stablevec
 from stablevec.cli import output
-from stablevec.cli.arguments import Format, Output, Page, SpaceName, StorePath, in_flags
-from stablevec.results import Explanation
+from stablevec.cli.arguments import Format, Output, SpaceName, StorePath, in_flags
 
 
 def sql(
@@ -23,7 +22,7 @@ def sql(
     """Query the store's views, read-only.
 
     Views: versions, pages, placements, renames, pending_pages, snapshots, client_embeddings,
-    inputs, gaps, commits.
+    coordinates, segments, client_segments, inputs, gaps, commits.
     """
     output.print_table(stablevec.Store(store).sql(query, known_at=known_at), form)
 
@@ -75,24 +74,38 @@ def log(space: SpaceName, store: StorePath = "store", form: Output = Format.tabl
 
 def similar(
     space: Annotated[str, typer.Argument(metavar="SPACE", help="A space, or several: a,b,c.")],
-    page: Page,
+    page: Annotated[str | None, typer.Argument(metavar="PAGE", help="Name of the page.")] = None,
+    vector: Annotated[
+        str | None,
+        typer.Option(metavar="NUMBERS", help="In place of a page, such as 0.1,-2 or [0.1, -2]."),
+    ] = None,
     top: Annotated[int, typer.Option(help="How many pages to list.")] = 10,
     version: Annotated[int | None, typer.Option(help="Look in this version.")] = None,
     store: StorePath = "store",
     form: Output = Format.table,
 ) -> None:
-    """List the pages nearest to one, by cosine."""
+    """List the pages nearest to a page or a vector, by cosine."""
+    if (page is None) == (vector is None):
+        raise stablevec.InputError("Give either a page or --vector.")
+    query = _numbers(vector or "") if page is None else page
     opened, names = stablevec.Store(store), space.split(",")
     if len(names) == 1:
-        output.print_table(opened.space(space).similar(page, top, version), form)
+        output.print_table(opened.space(space).similar(query, top, version), form)
     elif version is not None:
         raise stablevec.InputError("--version takes one space.")
     elif form is not Format.table:
-        output.print_table(opened.similar(names, page, top), form)
+        output.print_table(opened.similar(names, query, top), form)
     else:
-        near = opened.similar(names, page, top).to_pylist()
+        near = opened.similar(names, query, top).to_pylist()
         columns = ([row["page"] for row in near if row["space"] == name] for name in names)
         output.print_rows(names, zip_longest(*columns), form)
+
+
+def _numbers(text: str) -> list[float]:
+    try:
+        return [*map(float, text.strip("[] \r\n").replace(",", " ").split())]
+    except ValueError:
+        raise stablevec.InputError("--vector takes numbers with commas between them.") from None
 
 
 def plot(
@@ -108,51 +121,6 @@ def plot(
     opened, file = stablevec.Store(store).space(space), out or Path(f"{space}-plot.png")
     opened.plot(pages, file, top)
     print(file)
-
-
-def explain(
-    space: SpaceName, page: Page, store: StorePath = "store", form: Output = Format.table
-) -> None:
-    """Show how a page got its vector, or why it has none."""
-    found = stablevec.Store(store).space(space).explain(page)
-    if form is not Format.table:
-        output.print_records([found.model_dump(mode="json")], form)
-        return
-    fate = f"{found.origin} in version {found.version}"
-    files = found.input_files
-    facts = {
-        "page": found.page,
-        "status": fate if found.origin else f"pending: {found.reason}",
-        "evidence": found.events and f"{found.events:,} events from {found.clients:,} clients",
-        "confidence": found.confidence and f"{found.confidence:.2f}",
-        "old name" if found.origin == "renamed" else "mean of": ", ".join(found.sources),
-        "rename": found.origin == "renamed" and _rename_evidence(found),
-        "mirror": found.origin == "mirrored" and found.run.scores.mirror,
-        "window": in_flags(found.run.window),
-        "input": ", ".join(files[:3]) + (f" and {len(files) - 3:,} more" if files[3:] else ""),
-    }
-    for label, fact in facts.items():
-        if fact:
-            print(f"{label:<12}{output.printable(str(fact))}")
-    if found.frozen_neighbours:
-        print()
-        sides = {"nearest in the fresh model": found.neighbours} if found.neighbours else {}
-        sides[f"nearest in version {found.version}"] = found.frozen_neighbours
-        output.print_rows(list(sides), zip_longest(*sides.values()), form)
-    if found.candidates:
-        print()
-        rows = zip(found.candidates, found.distances, found.similarities, strict=True)
-        output.print_rows(("candidate", "name distance", "cosine"), rows, form)
-
-
-def _rename_evidence(found: Explanation) -> str:
-    if found.declared:
-        return "declared in --renames"
-    return (
-        f"inferred, with likeness {found.client_likeness:.2f} in clients, "
-        f"{found.neighbour_likeness:.2f} in neighbours and {found.name_likeness:.2f} in names, "
-        f"and {found.traffic_ratio:.2f} times the traffic"
-    )
 
 
 def export(

@@ -1,17 +1,18 @@
 """Looking up what a space holds: its pages, their neighbours and evidence, and its clients."""
 
-from datetime import datetime
+from collections.abc import Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stablevec.compute.neighbours import nearest
+from stablevec.compute.neighbours import cosine, nearest
 from stablevec.errors import InputError
 from stablevec.results import Explanation, PageRun, Run, Segmentation, Snapshot
 from stablevec.storage.history import Entry, History
 from stablevec.storage.schemas import from_lists
-from stablevec.storage.snapshots import served
+
+Vector = Iterable[float]
 
 
 def up_to(history: History, version: int | None) -> list[Entry[PageRun]]:
@@ -30,21 +31,53 @@ def pending(history: History) -> pa.Table:
     return history.read("pending", [history.last_entry], ["page", "events", "clients", "reason"])
 
 
-def clients(history: History, pooling: str, moment: datetime) -> pa.Table:
-    snapshot = served(history, pooling, moment)
+def clients(history: History, snapshot: Entry[Snapshot]) -> pa.Table:
     columns = ["client_id", "as_of", "embedding", "version", "events", "coverage"]
     return history.read("clients", [snapshot], columns).slice(0, snapshot.run.clients)
 
 
-def similar(history: History, page: str, top: int, version: int | None) -> pa.Table:
+def similar(history: History, page: str | Vector, top: int, version: int | None) -> pa.Table:
     if top < 1:
         raise InputError(f"`top` must be 1 or more, not {top}.")
     known = pages(history, version)
-    row = row_of(history, page, known["page"])
     vectors = from_lists(known["embedding"], history.dim())
-    rows, cosines = nearest(vectors[[row]], vectors, top, own=np.array([row]))
-    found = known.select(["page", "version", "origin"]).take(rows[0])
-    return found.add_column(1, "similarity", pa.array(cosines[0].astype(float)))
+    if isinstance(page, str) or not isinstance(page, Iterable):
+        row = row_of(history, page, known["page"])
+        (rows,), (cosines,) = nearest(vectors[[row]], vectors, top, own=np.array([row]))
+    else:
+        cosines = _cosines(history, _checked(page), vectors, version)
+        cosines = cosines[rows := np.argsort(-cosines, kind="stable")[:top]]
+    found = known.select(["page", "version", "origin"]).take(rows)
+    return found.add_column(1, "similarity", pa.array(cosines.astype(float)))
+
+
+def _checked(given: Vector) -> np.ndarray:
+    try:
+        vector = np.array(given.as_py() if isinstance(given, pa.Scalar) else given, np.float64)
+    except (ValueError, TypeError):
+        vector = np.empty(0)
+    if vector.size not in vector.shape or not np.isfinite(vector).all() or not vector.any():
+        raise InputError("Give a page's name, or one vector of finite numbers that are not all 0.")
+    return (vector.ravel() / np.abs(vector).max()).astype(np.float32)
+
+
+def _cosines(
+    history: History, vector: np.ndarray, vectors: np.ndarray, version: int | None
+) -> np.ndarray:
+    """A vector as long as a pooling's, and not as a page's, is a client's. Its taste counts."""
+    if len(vector) == history.dim():
+        return cosine(vectors, vector)
+    from stablevec.audience.tastes import Tastes
+    from stablevec.runs.poolings import stored_method
+
+    for pooling in sorted(history.poolings, key=lambda name: name != history.usual_pooling):
+        if (first := history.first_snapshot(pooling)) and first.run.dim == len(vector):
+            method = stored_method(history, first, version or len(history.versions))
+            return Tastes(method, first.run.as_of).cosines(vector)
+    lengths = "".join(f", and one of {name} {history.dim(name):,}" for name in history.poolings)
+    raise InputError(
+        f"The vector has {len(vector):,} numbers, but a page's has {history.dim():,}{lengths}."
+    )
 
 
 def explain(history: History, page: str) -> Explanation:

@@ -13,6 +13,7 @@ from stablevec.results.pages import (
     PageScores,
     SkippedRename,
 )
+from stablevec.results.reasons import ClientExplanation, PageEffect
 from stablevec.results.runs import Gap, Run, Tally, Window
 from stablevec.results.upkeep import Erasure, Migration, Rewrite
 
@@ -23,11 +24,13 @@ Change = Annotated[
 __all__ = [
     "Alignment",
     "Change",
+    "ClientExplanation",
     "Erasure",
     "Explanation",
     "Gap",
     "Migration",
     "MirrorScore",
+    "PageEffect",
     "PageRun",
     "PageScores",
     "Rewrite",

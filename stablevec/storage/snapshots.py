@@ -61,7 +61,7 @@ class ClientVectors:
             stop = pc.search_sorted(ids, stored[-1], side="right").as_py()
             places = pc.search_sorted(stored, ids[start:stop])
             found = places.filter(pc.equal(stored.take(places), ids[start:stop]))
-            return group * ROW_GROUP + np.from_dlpack(found).astype(np.int64)
+            return group * ROW_GROUP + found.to_numpy().astype(np.int64)
 
         return np.concatenate([np.empty(0, np.int64), *parallel.stream(find, self.file.groups)])
 
@@ -102,7 +102,7 @@ class ClientVectors:
         return parallel.stream(read, self.file.groups)
 
     def _checksums(self, group: int) -> np.ndarray:
-        return np.from_dlpack(self.file.rows(group, ["checksum"])["checksum"].combine_chunks())
+        return self.file.rows(group, ["checksum"])["checksum"].to_numpy()
 
     def _checked(self, raw: np.ndarray, checksums: np.ndarray) -> np.ndarray:
         self.file.check(raw, checksums)

@@ -44,7 +44,9 @@ def within_a_session(data: Path, scratch: Path) -> None:
         vectors, missing = to_matrix(space.pool_at(events, asked))
         features = np.column_stack([np.nan_to_num(vectors), missing])
         model = logistic(0.01).fit(features[earlier], labels["basket"][earlier])
-        score = roc_auc_score(labels["basket"][~earlier], model.decision_function(features[~earlier]))
+        score = roc_auc_score(
+            labels["basket"][~earlier], model.decision_function(features[~earlier])
+        )
         row(name, f"{len(labels):,}", f"{missing.mean():.2%}", f"{score:.3f}")
 
 

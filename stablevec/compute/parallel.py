@@ -60,10 +60,12 @@ def together(*jobs: Callable[[], Any]) -> list[Any]:
 
 def blocks(work: Callable[[int, int], Result], offsets: np.ndarray) -> Iterator[Result]:
     """Map `work(start, stop)` over even blocks of rows, whose costs add up as `offsets` do."""
-    count = 2 * -(-offsets[-1] // (2 * BLOCK_WORK)) if offsets[-1] > BLOCK_WORK // 2 else 1
+    if offsets[-1] <= BLOCK_WORK // 2:  # starting a thread would take longer
+        return iter([work(0, len(offsets) - 1)])
+    count = 2 * -(-offsets[-1] // (2 * BLOCK_WORK))
     cuts = np.searchsorted(offsets, np.arange(1, count) * (offsets[-1] // count))
     edges = sorted({0, *cuts.tolist(), len(offsets) - 1})
-    return stream(lambda block: work(*block), [*pairwise(edges)] or [(0, 0)])
+    return stream(lambda block: work(*block), pairwise(edges))
 
 
 def over_rows(work: Callable[[int, int], None], offsets: np.ndarray) -> None:

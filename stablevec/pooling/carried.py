@@ -28,7 +28,7 @@ class Stored(NamedTuple):
     covered: np.ndarray = _NO_NUMBERS
     first_event: np.ndarray = _NO_NUMBERS
     last_event: np.ndarray = _NO_NUMBERS
-    embeddings: Callable[[np.ndarray], np.ndarray] = _NO_NUMBERS.take  # of some rows
+    embeddings: Callable[[np.ndarray], np.ndarray] = _NO_NUMBERS.take  # a copy of some rows
 
 
 class Carried(Clients):
@@ -73,9 +73,15 @@ class Carried(Clients):
         return self._method.encode(self._new.slice(start, stop), self._window.until, past)
 
     def _past(self, as_of: datetime, rows: np.ndarray) -> Past:
-        stored, embeddings = self._stored, np.zeros((len(rows), self._method.dim), np.float32)
+        stored = self._stored
         if (carried := rows >= 0).any():
-            embeddings[carried] = stored.embeddings(rows[carried])
+            # A new client takes the row of the one before, which keeps the rows in order.
+            embeddings = stored.embeddings(
+                np.maximum.accumulate(np.maximum(rows, rows[carried][0]))
+            )
+            embeddings[~carried] = 0
+        else:
+            embeddings = np.zeros((len(rows), self._method.dim), np.float32)
         times = _at(stored.first_event, rows, NEVER), _at(stored.last_event, rows, NEVER)
         return Past(as_of, embeddings, *times)
 

@@ -65,8 +65,10 @@ def _embeddings(
 ) -> np.ndarray:
     """The vectors in `some` of the file's rows with these ascending `numbers`."""
     groups, within = np.divmod(numbers[some], ROW_GROUP)
-    parts = [
-        file.embeddings(group)[within[groups == group]] for group in np.unique(groups).tolist()
-    ]
-    file.check(vectors := np.concatenate(parts).view(np.float32), checksums[some])
+    vectors = np.empty((len(some), file.dim), np.float32)
+    distinct, starts = np.unique(groups, return_index=True)
+    for group, own in zip(distinct.tolist(), map(slice, starts, [*starts[1:], None]), strict=True):
+        # Only in this mode does `take` write straight to its output.
+        file.embeddings(group).take(within[own], 0, vectors[own].view(np.uint8), "clip")
+    file.check(vectors, checksums[some])
     return vectors

@@ -12,7 +12,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 from logs import DAY, START, generate
-from measure import STABLEVEC, Usage, header, row, run
+from measure import STABLEVEC, Stopwatch, Usage, header, row, run
 
 from stablevec import Store
 
@@ -24,9 +24,9 @@ def date(number: int) -> str:
 
 
 def prepare(folder: Path, events: int) -> None:
-    """A file for each day of a year and one more, and a space of the first two weeks."""
+    """A file for each day of a year and a few more, and a space of the first two weeks."""
     (log := folder / "log").mkdir(parents=True, exist_ok=True)
-    for number in range(DAYS + 1):
+    for number in range(DAYS + 3):
         if not (path := log / f"{date(number)}.parquet").exists():
             rows = generate(
                 events // DAYS,
@@ -60,6 +60,11 @@ def main(folder: Path) -> None:
         show(f"first snapshot, of {days - 1} days", pool(days - 1, *files[: days - 1]))
         show("the next day, given its file", pool(days, files[days - 1]))
         show("the day after, given all the files", pool(days + 1, *files[: days + 1]))
+        space = Store(store).space("app")
+        for later in (days + 2, days + 3):  # the first call pays for the imports
+            with Stopwatch() as watch:
+                space.pool(files[later - 1], as_of=date(later), memory_limit="4GB")
+        row("a day's run, in Python", f"{watch.seconds:.2f}", "")
     script = Path(__file__).with_name("polars_features.py")
     arguments = folder / "pages.parquet", date(DAYS - 1), folder / "out.parquet", *files[: DAYS - 1]
     show("Polars and scipy script", run(sys.executable, script, *arguments))

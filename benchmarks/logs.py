@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 START = np.datetime64("2024-01-01", "us")
 DAY = 86_400_000_000
 SECTION_PAGES = 100
+WITH_SESSIONS = ("ga4_store", "online_retail", "wikispeedia")  # of the public logs
 
 
 def generate(

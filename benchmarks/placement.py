@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from logs import WITH_SESSIONS
 from measure import header, row, run
 from peer import Vectors
 
@@ -48,18 +49,15 @@ def with_pages(events: pa.Table, pages: pa.Array) -> pa.Table:
 
 
 def mirrors(store: Store, logs: dict[str, pa.Table]) -> None:
-    header("log", "windows", "mirror", *SCORES)
-    for name, events in logs.items():
-        for title, share, names in (
-            ("overlap", 0.8, MIRRORS),
-            ("disjoint", 0.5, ("ridge", "svd", "gru")),
-        ):
-            first, last = windows(events, share)
-            spaces = (train(store, first, seed=seed) for seed in SEEDS)
-            tables = [s.evaluate_mirror(last, mirrors=names, since=WHOLE["since"]) for s in spaces]
-            means = np.mean([table.select(SCORES).to_pandas() for table in tables], axis=0)
-            for mirror, scores in zip(names, means, strict=True):
-                row(name, title, mirror, *(f"{score:.3f}" for score in scores))
+    """A space on the first half of each log's sessions is mirrored from the second half."""
+    tables = []
+    for events in logs.values():
+        first, last = windows(events, 0.5)
+        scores = train(store, first).evaluate_mirror(last, mirrors=MIRRORS, since=WHOLE["since"])
+        tables.append(scores.select(SCORES).to_pandas())
+    header("mirror", *SCORES)
+    for mirror, means in zip(MIRRORS, np.mean(tables, axis=0), strict=True):
+        row(f"`{mirror}`", *(f"{score:.2f}" for score in means))
 
 
 def matches(store: Store, logs: dict[str, pa.Table]) -> None:
@@ -123,7 +121,7 @@ def drift(store: Store, logs: dict[str, pa.Table]) -> None:
 
 
 def main(scratch: Path, data: Path, parts: list[str]) -> None:
-    files = sorted(data.glob("*/events.parquet"))
+    files = [data / name / "events.parquet" for name in WITH_SESSIONS]
     logs = {file.parent.name: pq.read_table(file).sort_by("timestamp") for file in files}
     for part in (matches, gate, drift, mirrors):
         if part.__name__ in parts:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+import scripts
 from logs import generate
 from measure import STABLEVEC, Stopwatch, Usage, header, median, row, run
 
@@ -21,39 +22,40 @@ def main(folder: Path, events: int, clients: int) -> None:
     space = Store(base := folder / "base").train("app", log, until="2024-01-31")
     space.export(pages := folder / "pages.parquet")
 
-    def pool(*arguments: object, source: Path = log, afresh: bool = True) -> Usage:
-        if afresh:
-            shutil.rmtree(folder / "store", ignore_errors=True)
-            shutil.copytree(base, folder / "store")
+    def pool(*arguments: object, source: Path = log) -> Usage:
+        shutil.rmtree(folder / "store", ignore_errors=True)
+        shutil.copytree(base, folder / "store")
         arguments = "--method", "mean", *arguments  # of two, the later one counts
         return run(STABLEVEC, "pool", "app", source, *arguments, "--store", folder / "store")
 
     def script(kind: str) -> Usage:
-        program = Path(__file__).with_name("scripts.py")
-        return run(sys.executable, program, kind, log, pages, AS_OF, folder / "out.parquet")
+        return run(
+            sys.executable, scripts.__file__, kind, log, pages, AS_OF, folder / "out.parquet"
+        )
 
     jobs = {
         "pandas and scipy script": lambda: script("pandas"),
         "Arrow and scipy script": lambda: script("arrow"),
         "mean": lambda: pool("--as-of", AS_OF),
         "time-weighted": lambda: pool("--as-of", AS_OF, "--method", "time-weighted"),
+        "profile": lambda: pool("--as-of", AS_OF, "--method", "profile"),
         "12 monthly means, `--every 1mo`": lambda: pool("--every", "1mo", "--as-of", AS_OF),
     }
     header("job", "seconds", "peak GB")
     for name, job in jobs.items():
         usage = median([job() for _ in range(3)])
         row(name, f"{usage.seconds:.2f}", f"{usage.gigabytes:.2f}")
-    dates = np.arange("2024-02", "2025-02", dtype="datetime64[M]") - np.timedelta64(1, "D")
-    singly = [pool("--as-of", date, afresh=date == dates[0]) for date in dates]
-    row("the same in 12 runs", f"{sum(each.seconds for each in singly):.2f}", "")
 
-    pooler = Store(folder / "store").space("app").pooler()
-    visited = space.pages()["page"][:50].to_pylist()
-    pooler(visited)
-    with Stopwatch() as watch:
-        for _ in range(1000):
-            pooler(visited)
-    row("1,000 live lists of 50 pages, in Python", f"{watch.seconds:.2f}", "")
+    def inside(number: int) -> tuple[float, float]:
+        with Stopwatch() as ours:
+            space.pool(log, as_of=AS_OF, method="mean", name=f"mean{number}")
+        with Stopwatch() as theirs:
+            scripts.main("arrow", log, pages, AS_OF, folder / "out.parquet")
+        return ours.seconds, theirs.seconds
+
+    ours, theirs = np.median([inside(number) for number in range(5)], axis=0)
+    row("Arrow and scipy script, inside a process", f"{theirs:.2f}", "")
+    row("mean, in Python", f"{ours:.2f}", "")
 
     pq.write_table(
         generate(events, 20_000, events / clients / 4.1), many := folder / "many.parquet"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
+from logs import WITH_SESSIONS
 from measure import Stopwatch, header, row
 from peer import Vectors, hold_out, next_page_recall, train_gensim
 
@@ -16,7 +17,7 @@ SEEDS = range(3)
 
 def main(scratch: Path, data: Path) -> None:
     header("log", "events", "recall", "gensim's", "seconds", "gensim's")
-    for number, path in enumerate(sorted(data.glob("*/events.parquet"))):
+    for number, path in enumerate(data / name / "events.parquet" for name in WITH_SESSIONS):
         events, results = pq.read_table(path), []
         for seed in SEEDS:
             known, held_out = hold_out(events, 0.1, seed)

@@ -20,7 +20,7 @@ JOBS = {  # the one without a name only prepares the next
     "train": ("train", "all"),
     "": ("train", "app", "--until", "2024-10-01"),
     "refresh": ("refresh", "app"),
-    "pool": ("pool", "app", "--as-of", "2024-12-31", "--method", "mean"),
+    "pool": ("pool", "app", "--as-of", "2024-12-31"),
 }
 
 
@@ -58,7 +58,7 @@ def on_spark(folder: Path, log: Path) -> None:
             space = store.train(name, source, engine="spark")
         results[f"stablevec train, from {name}"] = watch.seconds, Vectors.of(space)
     with Stopwatch() as pooling:
-        space.pool(log, as_of="2024-12-31", engine="spark", method="mean")
+        space.pool(log, as_of="2024-12-31", engine="spark")
     ordered = f.sort_array(f.collect_list(f.struct("timestamp", "page")))["page"]
     sessions = frame.groupBy("client_id", "session_id").agg(ordered.alias("pages")).select("pages")
     sessions.cache().count()
@@ -79,11 +79,14 @@ def on_spark(folder: Path, log: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=20_000_000)
+    parser.add_argument("--spark-events", type=int, default=5_000_000)
     parser.add_argument("--only", choices=["memory", "spark"])
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        pq.write_table(generate(given.events, PAGES), file := Path(scratch, "events.parquet"))
+        file = Path(scratch, "events.parquet")
         if given.only != "spark":
+            pq.write_table(generate(given.events, PAGES), file)
             bounded(Path(scratch), file, given.events)
         if given.only != "memory":
+            pq.write_table(generate(given.spark_events, PAGES), file)
             on_spark(Path(scratch), file)

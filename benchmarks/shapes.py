@@ -99,16 +99,16 @@ def shape(
             usage.seconds, gensim.seconds, usage.gigabytes, seconds(job), float(gensim.output)
         )
 
-    def pool(name: str) -> Times:
-        usage = command("pool", "app", log, "--as-of", END, "--method", "mean", "--name", name)
-        script = "arrow", log, vectors, END, folder / f"{name}.parquet"
-        return Times(
-            usage.seconds,
-            run(sys.executable, scripts.__file__, *script).seconds,
-            usage.gigabytes,
-            seconds(partial(space.pool, log, as_of=END, name=name)),
-            seconds(partial(scripts.main, *script)),
-        )
+    def pool(method: str) -> Times:
+        """Means stand beside the Arrow script."""
+        usage = command("pool", "app", log, "--as-of", END, "--method", method)
+        python = seconds(partial(space.pool, log, as_of=END, method=method))
+        if method != "mean":
+            return Times(usage.seconds, None, usage.gigabytes, python, None)
+        script = "arrow", log, vectors, END, folder / "means.parquet"
+        process = run(sys.executable, scripts.__file__, *script)
+        inside = seconds(partial(scripts.main, *script))
+        return Times(usage.seconds, process.seconds, usage.gigabytes, python, inside)
 
     gensim = run(
         sys.executable, peer.__file__, log, options.get("dim", 40), options.get("min_count", 10)
@@ -117,7 +117,8 @@ def shape(
         "train": beside_gensim(
             partial(store.train, "all", log, **options), "train", "all", log, *flags
         ),
-        "pool": Times(*np.median([pool(name) for name in "abc"], axis=0)),
+        "pool means": pool("mean"),
+        "pool profiles": pool("profile"),
         "refresh": beside_gensim(
             partial(space.refresh, log, max_error=9), "refresh", "app", log, "--max-error", 9
         ),
@@ -157,15 +158,16 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
         ours, stock = (seconds(partial(job, open_repo(folder, each, 0))) for each in (False, True))
         return Times(None, None, None, ours, stock)
 
-    times = start + pd.to_timedelta(rng.random(20_000) * snapshots, "D").floor("s")
+    times = start + pd.to_timedelta(rng.uniform(1, snapshots, 20_000), "D").floor("s")
     labels = pd.DataFrame(
         {"client_id": [f"c{n}" for n in rng.integers(2000, size=20_000)], "event_timestamp": times}
     )
+    labels.to_parquet(asked := folder / "labels.parquet")
+    labels[["client_id"]][:50].to_csv(seeds := folder / "seeds.csv", index=False)
     return {
         "pool --every 1d": timed(
-            lambda: space.pool(log, every="1d", as_of=last, method="mean"),
+            lambda: space.pool(log, every="1d", as_of=last),
             "pool",
-            "--method=mean",
             "app",
             log,
             "--every",
@@ -185,6 +187,16 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
         "Feast retrieval": through_feast(
             lambda feast: feast.get_historical_features(labels, [f"{VIEW}:embedding"]).to_arrow()
         ),
+        "pool-at": timed(
+            lambda: space.pool_at(log, labels),
+            *("pool-at", "app", log, "--labels", asked, "--out", folder / "set.parquet"),
+        ),
+        "lookalikes": timed(lambda: space.lookalikes(seeds), "lookalikes", "app", "--seeds", seeds),
+        "segments": timed(space.segments, "segments", "app"),
+        "explain --client": timed(
+            lambda: space.explain_client("c7", log), "explain", "app", "--client", "c7", log
+        ),
+        "status": timed(store.status, "status"),
         "log": timed(space.log, "log", "app"),
         "similar": timed(lambda: space.similar(page), "similar", "app", page),
         "explain": timed(lambda: space.explain(page), "explain", "app", page),
@@ -231,7 +243,7 @@ def first_run(events: int) -> None:
         fresh, times = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/cache"}, []
         for command in (
             ("train", "app", log),
-            ("pool", "app", log, "--as-of", END, "--method=mean"),
+            ("pool", "app", log, "--as-of", END),
         ):
             with Stopwatch() as watch:
                 subprocess.run(

@@ -36,9 +36,7 @@ def main(folder: Path, events: int, pages: int, session_length: float, with_gens
     usages = {
         "--help": median([run(STABLEVEC, "--help") for _ in range(9)]),
         "sql": stablevec("sql", query, start=early),
-        "pool": stablevec(
-            "pool", "app", log, "--as-of", "2024-12-31", "--method", "mean", start=early
-        ),
+        "pool": stablevec("pool", "app", log, "--as-of", "2024-12-31", start=early),
         "refresh": stablevec("refresh", "app", log, start=early),
         "train": stablevec("train", "app", log),
     }

@@ -62,7 +62,7 @@ def table(store: Store, corpus: Path, pairs: Path, files: dict[str, Path | None]
         row(name, figure and f"{figure:.2f}", *cells.split("|"))
 
 
-def wide_corpus(path: Path, words: int = 200_000, tokens: int = 12_000_000) -> None:
+def wide_corpus(path: Path, words: int = 100_000, tokens: int = 6_000_000) -> None:
     """Documents of 100 words: half from the document's topic, half from a Zipf law."""
     rng = np.random.default_rng(0)
     letters = rng.integers(ord("a"), ord("z") + 1, (words, 8), np.uint8)
@@ -76,8 +76,8 @@ def wide_corpus(path: Path, words: int = 200_000, tokens: int = 12_000_000) -> N
 
 def speed(folder: Path, corpus: Path) -> None:
     texts = pq.read_table(corpus)["narrative"].to_pylist()
-    (tenfold := folder / "tenfold.txt").write_text(
-        "".join(" ".join(t.split()) + "\n" for t in texts) * 10
+    (fivefold := folder / "fivefold.txt").write_text(
+        "".join(" ".join(t.split()) + "\n" for t in texts) * 5
     )
     wide_corpus(wide := folder / "wide.txt")
 
@@ -87,8 +87,8 @@ def speed(folder: Path, corpus: Path) -> None:
 
     header("corpus", "vocabulary", "seconds", "peak GB", "gensim's seconds", "times faster")
     for name, file in {
-        "ten times the narratives": tenfold,
-        "12 million generated words": wide,
+        "five times the narratives": fivefold,
+        "6 million generated words": wide,
     }.items():
         ours = median([train(file) for _ in range(3)])
         theirs = float(run(sys.executable, "-c", GENSIM, file, os.cpu_count()).output)

@@ -25,12 +25,12 @@ import pyarrow.parquet as pq
 import scripts
 from logs import generate
 from measure import STABLEVEC, Stopwatch, Usage, header, row, run
-from serving import VIEW, open_repo
+from serving import open_repo
 
 from stablevec import Store
 from stablevec.repo import init_repo
 
-END = "2024-12-31"
+END, VIEW = "2024-12-31", "app_clients_profile"
 SHAPES = {  # what differs from the usual log, given how many events there are
     "usual": lambda n: {},
     "few long sessions": lambda n: {"session_length": n / 200, "clients": 100, "pace": 200_000},
@@ -164,6 +164,7 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
     )
     labels.to_parquet(asked := folder / "labels.parquet")
     labels[["client_id"]][:50].to_csv(seeds := folder / "seeds.csv", index=False)
+    (weights := folder / "weights.csv").write_text("name,weight\nidle,-1\ntaste_1,1\n")
     return {
         "pool --every 1d": timed(
             lambda: space.pool(log, every="1d", as_of=last),
@@ -194,7 +195,8 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
         "lookalikes": timed(lambda: space.lookalikes(seeds), "lookalikes", "app", "--seeds", seeds),
         "segments": timed(space.segments, "segments", "app"),
         "explain --client": timed(
-            lambda: space.explain_client("c7", log), "explain", "app", "--client", "c7", log
+            lambda: space.explain_client("c7", log, weights),
+            *("explain", "app", "--client", "c7", log, "--weights", weights),
         ),
         "status": timed(store.status, "status"),
         "log": timed(space.log, "log", "app"),

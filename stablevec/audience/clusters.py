@@ -32,11 +32,11 @@ def fit_centres(sample: np.ndarray, blocks: list[str], k: int, least: int, seed:
     `blocks` names each coordinate's block, if the vectors have any. Every block then counts the
     same in a distance, however many coordinates it has.
     """
-    scale = _block_scale(sample, blocks) if blocks else np.ones(sample.shape[1])
     least = max(least, int(SMALLEST * len(sample) / k))
     for _ in range(ROUNDS):
         if len(sample) < k * least:
             break
+        scale = _block_scale(sample, blocks) if blocks else np.ones(sample.shape[1])
         labels = _cluster(sample * scale.astype(np.float32), k, seed)
         sizes = np.bincount(labels, minlength=k)
         if sizes.min() >= least:

@@ -44,9 +44,9 @@ def _check_found(found: int, given: int, run: Snapshot) -> None:
     snapshot = f'the "{run.pooling}" snapshot as of {clock.show(run.as_of)}'
     if not found:
         raise InputError(
-            f"None of the {given:,} seeds is in {snapshot}. Write the ids as the events do, with "
+            f"No seed is in {snapshot}. Write the ids as the events do, with "
             "any leading zeros. In a table of several columns, call theirs client_id."
         )
     if found < given:
-        message = f"{given - found:,} of the {given:,} seeds are not in {snapshot}."
+        message = f"Left out {given - found:,} of the {given:,} seeds, which {snapshot} lacks."
         logging.getLogger(__name__).warning(message)

@@ -15,6 +15,7 @@ from stablevec.errors import InputError
 from stablevec.filesystem import Location, locate
 from stablevec.tables import DataFrame, FilePath, Source
 from stablevec.tables.columns import Wanted, fold
+from stablevec.tables.encodings import encoding_of
 from stablevec.tables.files import blamed_on, format_of, open_bytes, open_text, plain_ending
 from stablevec.tables.sources import read_batches
 
@@ -52,7 +53,7 @@ def read_weights(given: Weights, dim: int, names: Sequence[str]) -> Linear:
         _of_file(locate(given), dim) if isinstance(given, str | os.PathLike) else [_rows(given)]
     ):
         try:
-            return _of_rows(_upright(rows), dim, names)
+            return _of_rows(_upright(rows, names), dim, names)
         except ValueError as fault:
             faults.append(fault)
     raise InputError(f"`weights` {faults[0]}.")
@@ -90,13 +91,13 @@ def _of_file(path: Location, dim: int) -> list[Rows]:
             if plain_ending(path) == ".npy":
                 with open_bytes(path) as file:
                     return [_rows(np.load(io.BytesIO(file.read())))]
-            with open_text(path, "utf-8") as file:
+            with open_text(path, encoding_of(path)) as file:
                 text = file.read().strip("\r\n")
             if plain_ending(path) == ".json":
                 return [_rows(json.loads(text))]
         except (ValueError, EOFError):
             raise InputError(
-                f"{path} is neither CSV nor JSON in UTF-8, nor a numpy array."
+                f"{path} is not the CSV, JSON or numpy array that its ending says."
             ) from None
         if text.startswith("["):  # as Python prints a list or an array
             return [[[cell] for cell in re.findall(r"[^][,\s]+", text)]]
@@ -131,7 +132,7 @@ def _rows(given: Any) -> Rows:
     return [[each] for each in values]
 
 
-def _upright(rows: Rows) -> Rows:
+def _upright(rows: Rows, names: Sequence[str]) -> Rows:
     """Rows of a weight, or of a key and a weight, without a header."""
     rows = [[cell.strip() if isinstance(cell, str) else cell for cell in row] for row in rows]
     rows = [row for row in rows if any(cell not in ("", None) for cell in row)]
@@ -144,7 +145,8 @@ def _upright(rows: Rows) -> Rows:
     if len(header) > 2 and None not in map(_number, rows[0]):
         raise ValueError("has several rows of numbers. Give those of one class")
     at, width = named[0] if named else -1, len(header)
-    if named or header[0] == "" or _number(rows[0][-1]) is None:  # pandas heads a Series ",0"
+    worded = _number(rows[0][-1]) is None and header[0] not in map(fold, names)
+    if named or worded or header[0] == "":  # pandas heads a Series ",0"
         rows = rows[1:]
     if named and any(len(row) != width for row in rows):
         raise ValueError("has rows of different lengths")
@@ -175,7 +177,7 @@ def _positions(keys: list[str], dim: int, names: Sequence[str]) -> list[int]:
             raise ValueError(f'names "{unknown[0][:40]}", which is not in the view coordinates')
         return [known[key] for key in keys]
     if len(keys) != dim:
-        raise ValueError(f"has {len(keys):,} numbers, but the vectors have {dim:,}")
+        raise ValueError(f"must have {dim:,} numbers, as the vectors do, but has {len(keys):,}")
     if not any(keys):
         return [*range(dim)]
     numbers = [int(found[1]) for key in keys if (found := re.fullmatch(r"\D*(\d+)", key))]

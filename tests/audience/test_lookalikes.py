@@ -94,6 +94,7 @@ FILES = {
     "excel.csv": "Name;Client ID\r\nAnn;7\r\nBo;008\r\n;\r\n",
     "pandas.csv": ",client_id\n0,7.0\n1,\n2,008\n",
     "own.tsv": "spent\tuser\n1\t7\n2\t008\n",
+    "list.json": '[7, "008"]',
     "rows.jsonl": '{"id": "7"}\n{"id": "008"}\n',
 }
 
@@ -104,6 +105,13 @@ def test_seeds_are_read_as_people_save_them(name, tmp_path):
     assert read_seeds(tmp_path / name, "user").to_pylist() == ["7", "008"]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_seeds_need_no_encoding_named(encoding, tmp_path):
+    (tmp_path / "seeds.csv").write_text("client_id\nJosé\n7\n", encoding)
+    pd.DataFrame({"any name": [8]}).to_parquet(tmp_path / "more.parquet")
+    assert read_seeds(str(tmp_path), None).to_pylist() == ["8", "José", "7"]
+
+
 @pytest.mark.parametrize(
     "seeds",
     [
@@ -111,6 +119,7 @@ def test_seeds_are_read_as_people_save_them(name, tmp_path):
         np.array([7, 8]),
         pd.Series([7, None, 8]),
         pd.DataFrame({"user": [7, 8], "spent": [1, 2]}),
+        pa.table({"any name": [7, 8]}),
         pa.chunked_array([["7"], ["8"]]),
         iter(["7", "8"]),
     ],
@@ -123,10 +132,10 @@ def test_seeds_are_read_from_memory(seeds):
 def test_missing_seeds_are_told_of(clubs, caplog):
     assert clubs.lookalikes(["cards0", "nobody"]) == clubs.lookalikes("cards0")
     assert caplog.messages == [
-        '1 of the 2 seeds are not in the "profile" snapshot as of 2024-03-01.'
+        'Left out 1 of the 2 seeds, which the "profile" snapshot as of 2024-03-01 lacks.'
     ]
     assert not len(clubs.lookalikes(clubs.clients()))
-    for seeds, message in (([], "no ids"), (["x"], "None of the 1"), ("x.csv", "No file")):
+    for seeds, message in (([], "no ids"), (["x"], "No seed is in"), ("x.csv", "No file")):
         with pytest.raises(InputError, match=message):
             clubs.lookalikes(seeds)
     with pytest.raises(InputError, match="`top`"):

@@ -145,10 +145,11 @@ def test_weights_are_read_from_arrays_and_tables(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "has 0 numbers"),
-        ("1\n2\n", "has 2 numbers, but the vectors have 3"),
+        ("", "but has 0"),
+        ("1\n2\n", "must have 3 numbers, as the vectors do, but has 2"),
         ("1\nnan\n3\n", "value 2 is none"),
         ("name,weight\nidle,\n", "value 1 is none"),
+        ("idle,n/a\ntaste_1,2\n", "value 1 is none"),
         ("name,weight\nidle,1\nidle,2\n", "twice"),
         ("name,weight\nidle,1\nage,2\n", 'names "age"'),
         ("a,1\nb,2\nc,3\n", "names or positions"),

@@ -47,8 +47,8 @@ if TYPE_CHECKING:
 class Space:
     """The space `name` in the store at `store`. Get one from `Store.train` or `Store.space`.
 
-    Every call sees the latest commits. Asking again for a run that was already made changes nothing
-    and returns that run, with `repeated` set.
+    Every call sees the latest commits. If you ask for a run that was already made, nothing changes,
+    and you get that run back with `repeated` set.
     """
 
     def __init__(self, store: File, name: str) -> None:

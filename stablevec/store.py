@@ -127,8 +127,8 @@ class Store:
     ) -> pa.Table:
         """A row for each pooling of `space`, or of all spaces, about the snapshot that it serves.
 
-        That is `overdue` if it is older than `max_age`. Whether it is `materialized` is asked of
-        `repo`, or else of the Feast repo around the store.
+        A snapshot is `overdue` if it is older than `max_age`. The column `materialized` comes from
+        the Feast repo `repo`, or else from the one around the store.
         """
         from stablevec.reports.status import status
 
@@ -161,9 +161,9 @@ class Store:
     ) -> Erasure:
         """Erase `clients` (an id, a list or a table) and `pages` from the store, and keep them out.
 
-        `file` has more ids. They also leave the online stores of `repo` and of the Feast repo
-        around the store. `dry_run` only tells what would be erased. If a damaged file may hold
-        them, all others are erased from, and then a StoreError names it.
+        `file` has more ids. All are also erased from the online stores of `repo` and of the Feast
+        repo around the store. `dry_run` only tells what would be erased. If a damaged file may
+        hold them, the sound files are still cleaned, and then a StoreError names the damaged one.
         """
         from stablevec.runs.forget import check_whole, page_names, plan_forget
         from stablevec.tables.ids import read_ids

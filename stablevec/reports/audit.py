@@ -46,7 +46,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Audit:
-    """`notes` are what a killed writer leaves behind. They harm no reader."""
+    """The result of an audit. `notes` are harmless, such as a killed writer's stray files."""
 
     problems: list[Finding]
     notes: list[Finding]

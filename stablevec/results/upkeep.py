@@ -8,7 +8,7 @@ from stablevec.options import Record
 
 
 class Rewrite(Record):
-    """One of an earlier commit's files, which an erasure wrote again."""
+    """A file of an earlier commit that an erasure wrote again."""
 
     commit: str
     key: str

@@ -69,7 +69,7 @@ def same_events(history: History, entry: Entry, window: Window, exactly: bool = 
 
 
 def _repeatable(history: History) -> list[Entry[PageRun]]:
-    """A refresh from before a revert would now find other pages missing, so it is run anew."""
+    """The runs that a new one may repeat. A revert changes what earlier refreshes would add."""
     start = history.reverts[-1].commit.number if history.reverts else 0
     runs = history.entries(PageRun)
     return [each for each in runs if each.run.kind != "refresh" or each.commit.number > start]

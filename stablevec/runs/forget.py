@@ -59,7 +59,7 @@ def page_names(pages: str | Iterable[str]) -> pa.StringArray:
 
 
 def check_whole(erasure: Erasure) -> Erasure:
-    """A `forget` that had to leave a file out must not pass for done."""
+    """Raise an error if `forget` had to skip a damaged file, so that no one takes it as done."""
     if erasure.damaged and not erasure.dry_run:
         raise StoreError(
             f"{erasure}\nRestore the damaged files from a backup, or remove them by `prune()` with "

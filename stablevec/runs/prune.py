@@ -98,7 +98,7 @@ def _damaged_files(entries: list[Entry[Run]], history: History) -> Files:
 
 
 def _empty(eraser: Eraser, history: History, files: Files) -> None:
-    """A clients file keeps its null rows: an online store may not have seen them yet."""
+    """Remove the files' rows. Null rows stay, since an online store may not have seen them."""
     for (_, key), (run, commit) in files.items():
         removed, rows = commit.files[key].rows, iter(list[pa.Table]())
         if table_of(key) == "clients":
@@ -111,7 +111,7 @@ def _empty(eraser: Eraser, history: History, files: Files) -> None:
 def _null_rows(
     history: History, run: Run, commit: Commit, key: str, emptied: Files
 ) -> Iterator[pa.Table]:
-    """A file's null rows as far as they can be read, and new ones for vectors that it hid."""
+    """A file's readable null rows, and a new one for each older vector that it superseded."""
     pooling = run.pooling if isinstance(run, Snapshot) else key.partition(".")[2]
     live_groups = -(-run.clients // ROW_GROUP) if isinstance(run, Snapshot) else 0
     path, time = history.layout.file(commit, key), run.window.until

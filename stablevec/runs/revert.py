@@ -64,7 +64,7 @@ def plan_revert(history: History, version: int) -> Draft[PageRun]:
 
 
 def plan_withdrawal(history: History, as_of: datetime, pooling: str | None) -> Draft[Erasure]:
-    """Make it as if the snapshot `as_of` a time had not been made: in one pooling, or in all."""
+    """Withdraw the snapshot `as_of` a time, in one pooling or in all, as if it was never made."""
     made = [entry for entry in history.entries(Snapshot) if pooling in (None, entry.run.pooling)]
     if not (chosen := [entry for entry in made if entry.run.as_of == as_of]):
         times = sorted({run.as_of for run, _ in made}, key=lambda time: abs(time - as_of))
@@ -88,7 +88,7 @@ def plan_withdrawal(history: History, as_of: datetime, pooling: str | None) -> D
 
 
 def _mend_null_rows(eraser: Eraser, pooling: str, as_of: datetime) -> None:
-    """Earlier snapshots no longer end at `as_of`, and the last of them now ends later."""
+    """Move earlier snapshots' null rows from `as_of` to the time of the next snapshot."""
     history = eraser.store
     previous = [entry for entry in history.snapshots(pooling) if entry.run.as_of < as_of][-1:]
     following = [entry for entry in history.snapshots(pooling) if entry.run.as_of > as_of]

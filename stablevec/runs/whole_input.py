@@ -1,4 +1,4 @@
-"""Input is whole, or the run stops: a month of files must not pass for a year.
+"""Checking that a run's input has no gaps, so that a month of files is not taken for a year.
 
 Each run records the days that it saw and its longest silence, and later runs are held to those.
 A silence is the time from one day's last event to the next event, or to an end of the window.

@@ -1,4 +1,4 @@
-"""Reading any part of a stored file, and getting the bytes that were written or an error.
+"""Reading any part of a stored file. A damaged part raises an error, and is never returned.
 
 A manifest cuts each file into spans and holds a CRC-32 of each. A large column chunk is a span of
 its own, and so is the footer, so a reader checks little more than it reads. Parquet's own page

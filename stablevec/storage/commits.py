@@ -1,4 +1,4 @@
-"""The commit protocol: data under unique names, then the next manifest if no one else has it."""
+"""How a commit is made: write its files under unique names, then create the next manifest."""
 
 import os
 import re
@@ -111,7 +111,7 @@ class CommitLog:
                 return commits
 
     def _extended(self, commits: list[Commit]) -> list[Commit]:
-        """`commits` and those made since. All are read again only if one of those is no run."""
+        """`commits` and those made since. After an erasure or a migration, all are read again."""
         while status := (path := self.layout.manifest(len(commits))).status():
             commits = [*commits, _parsed(path, status.identity)]
             if not isinstance(commits[-1].change, Run):

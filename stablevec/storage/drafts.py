@@ -1,4 +1,4 @@
-"""A run and its rows, on their way to becoming files."""
+"""A draft: the record and the rows of a run that is not committed yet, and writing them."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
@@ -35,7 +35,7 @@ class Draft(Generic[Kind]):
     about: Mapping[str, Run] = field(default_factory=dict)  # the lineage of rewritten files
 
     def redacted(self, store: History) -> Self:
-        """A scheduled job may go on naming a forgotten client, in `where` or in a file's name."""
+        """The draft without forgotten names, which a job may still have in `where` or a path."""
         if not isinstance(run := self.run, Run) or not (redactor := Redactor.of(store)):
             return self
         tables = dict(self.tables)

@@ -1,4 +1,4 @@
-"""What a space's commits add up to."""
+"""A space's versions, snapshots and segments, as read from the store's commits."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
@@ -85,7 +85,7 @@ class History:
 
     @property
     def resets(self) -> list[str]:
-        """The ids of the commits after which the files may not name all that was once served."""
+        """The ids of the commits after which an online store may hold keys that no file names."""
 
         def is_reset(change: Change) -> bool:
             if not isinstance(change, Snapshot | Erasure) or change.space not in (None, self.space):
@@ -134,7 +134,7 @@ class History:
         return [entry for entry in self.versions if entry.run.withdraws]
 
     def withdrawn_pages(self) -> dict[str, datetime]:
-        """Each page that is withdrawn now, and the end of the last window that brought it."""
+        """Each page that is withdrawn now, and the end of the last window that added it."""
         ends: dict[str, datetime] = {}
         for entry in self.versions if self.reverts else ():
             for page in self.read("pages", [entry], ["page"])["page"].to_pylist():
@@ -192,9 +192,9 @@ class History:
         return [entry for entry in self.versions if entry.run.effective_at <= moment]
 
     def snapshots(self, pooling: str, replaced_too: bool = False) -> list[Entry[Snapshot]]:
-        """A pooling's snapshots in time order; with the replaced ones too, in commit order.
+        """A pooling's snapshots in time order, without the reverted ones.
 
-        Those that were reverted are left out.
+        With `replaced_too`, the replaced ones are included, and the order is that of the commits.
         """
         entries = [entry for entry in self.entries(Snapshot) if entry.run.pooling == pooling]
         entries = [entry for entry in entries if not entry.run.reverted]
@@ -226,7 +226,7 @@ class History:
     ) -> pa.Table:
         """The rows that `entries` wrote to `table`, once their checksums are verified.
 
-        Those of a version that another of the `entries` withdraws are left out.
+        If one of the `entries` reverts another, the reverted one's rows are left out.
         """
         parts = [SCHEMAS[table].empty_table().select(columns or SCHEMAS[table].names)]
         of_pages: list[Entry[PageRun]] = [

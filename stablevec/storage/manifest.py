@@ -1,4 +1,4 @@
-"""The JSON file that makes a commit, and that vouches for itself, its files and its parent."""
+"""The JSON file that records a commit, with checksums of itself, its files and its parent."""
 
 import hashlib
 import json

@@ -1,4 +1,4 @@
-"""Bringing a store's folders in line with its log. Anyone may do it, at any time and again."""
+"""Making tables/ and data/ agree with the commits. Any process may do so, any number of times."""
 
 from contextlib import suppress
 
@@ -40,6 +40,6 @@ def _swap_rewritten(
 
 
 def _copy(source: Location, target: Location, replace: bool = False) -> None:
-    """A source that is gone is the audit's to name, or was erased by a later commit."""
+    """Skip a missing source: a later commit has erased it, or else the audit will report it."""
     with suppress(FileNotFoundError):
         source.copy_to(target, replace)

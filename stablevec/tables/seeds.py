@@ -13,7 +13,7 @@ from stablevec.tables import DataFrame, FilePath, Source
 from stablevec.tables.columns import Column, Wanted
 from stablevec.tables.encodings import encoding_of
 from stablevec.tables.files import format_of, open_text, plain_ending
-from stablevec.tables.finding import find_files
+from stablevec.tables.finding import Files, find_files
 from stablevec.tables.ids import Ids
 from stablevec.tables.sources import read_batches
 
@@ -30,21 +30,22 @@ def read_seeds(seeds: Ids | FilePath, client_column: str | None) -> pa.StringArr
     return ids
 
 
-def _sources(seeds: Ids | FilePath) -> Iterator[tuple[Source, str, list[str]]]:
+def _sources(seeds: Ids | FilePath) -> Iterator[tuple[Files | Source, str, list[str]]]:
     """Each table or file, its encoding, and the name of its column if it has only one."""
     if isinstance(seeds, DataFrame):
         yield seeds, "utf-8", _if_only(getattr(seeds, "column_names", seeds.columns))
     elif not (isinstance(seeds, os.PathLike) or (isinstance(seeds, str) and _is_path(seeds))):
         yield _table_of(seeds), "utf-8", []
     else:
-        for path in find_files([seeds]):
+        for path, size in find_files([seeds]).items():
+            file = Files({path: size})
             if isinstance(path, Location) and format_of(path) != "parquet":
                 encoding = encoding_of(path)
-                yield _json_list(path, encoding) or str(path), encoding, []
+                yield _json_list(path, encoding) or file, encoding, []
             else:
-                first = next(read_batches(str(path), Wanted({}, others=True)), pa.table({}))
+                first = next(read_batches(file, Wanted({}, others=True)), pa.table({}))
                 names = (name.removeprefix("other ") for name in first.column_names)
-                yield str(path), "utf-8", _if_only(names)
+                yield file, "utf-8", _if_only(names)
 
 
 def _is_path(text: str) -> bool:

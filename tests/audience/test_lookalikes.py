@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 from hypothesis import given
 from hypothesis import strategies as st
 from logs import day, section
@@ -109,7 +110,8 @@ def test_seeds_are_read_as_people_save_them(name, tmp_path):
 def test_seeds_need_no_encoding_named(encoding, tmp_path):
     (tmp_path / "seeds.csv").write_text("client_id\nJosé\n7\n", encoding)
     pd.DataFrame({"any name": [8]}).to_parquet(tmp_path / "more.parquet")
-    assert read_seeds(str(tmp_path), None).to_pylist() == ["8", "José", "7"]
+    write_deltalake(tmp_path / "table", pa.table({"who": [9]}))
+    assert read_seeds(str(tmp_path), None).to_pylist() == ["8", "José", "7", "9"]
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from stablevec import clock
 from stablevec.clock import DAY
 
-DAYS = 540
+DAYS, HOUR = 540, DAY // 24
 STEPS = ("home", "list", "detail", "form", "review", "confirm", "receipt")
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 
@@ -39,13 +39,16 @@ SECTIONS = {
     "trading": Section(("stocks", "orders", "watchlist"), launched=430, succeeds="funds"),
 }
 CAMPAIGNS = {"loan": "apply", "mortgage": "simulate", "insurance": "car", "cards": "limits"}
+REDESIGNED = ("transfers", "payroll", "benefits", "mortgage", "support")
 
 
 def generate(end: datetime, clients: int = 4000, seed: int = 0) -> tuple[pa.Table, pa.Table]:
     """The events of the `DAYS` before `end`, and each client's labels.
 
     A session walks through the steps of two flows. A promoted flow may start at the month's
-    campaign page. Any may end at its FAQ page, whose name says nothing about the flow.
+    campaign page. Any may end at its FAQ page, whose name says nothing about the flow. Each client
+    has a favourite flow in each section, and a usual time of day, which tends to be later if the
+    client is employed.
     """
     rng = np.random.default_rng(seed)
     traits = rng.normal(size=(clients, 3))
@@ -54,12 +57,14 @@ def generate(end: datetime, clients: int = 4000, seed: int = 0) -> tuple[pa.Tabl
     habits = traits @ tastes.T + rng.normal(0, 0.7, (clients, len(SECTIONS)))
 
     client = np.repeat(np.arange(clients), 3 + rng.poisson(18 * np.exp(0.4 * traits[:, 1])))
-    start = rng.integers(0, DAYS * DAY - 3_600_000_000, len(client))
+    start = rng.integers(0, DAYS, len(client)) * DAY + _times_of_day(rng, traits[:, 0], client)
     session = np.repeat(np.arange(len(client)), 2)  # of each walk
     section = _choose_sections(rng, habits[client[session]], start[session] // DAY)
     flows = [f"{name}:{flow}" for name, each in SECTIONS.items() for flow in each.flows]
     sizes = np.array([len(each.flows) for each in SECTIONS.values()])
-    flow = (np.cumsum(sizes) - sizes)[section] + rng.integers(0, sizes[section])
+    favourite = rng.integers(0, sizes, (clients, len(sizes)))[client[session], section]
+    within = np.where(rng.random(len(section)) < 0.6, favourite, rng.integers(0, sizes[section]))
+    flow = (np.cumsum(sizes) - sizes)[section] + within
 
     names = [f"{name}:{step}" for name in flows for step in STEPS]
     faq, campaign = len(names), len(names) + len(flows)
@@ -98,6 +103,27 @@ def generate(end: datetime, clients: int = 4000, seed: int = 0) -> tuple[pa.Tabl
         "expertise": np.digitize(traits[:, 2], [-0.7, 0, 0.7]),
     }
     return pa.table(events).sort_by("timestamp"), pa.table(labels)
+
+
+def redesign(events: pa.Table, when: datetime) -> tuple[pa.Table, dict[str, str]]:
+    """From `when`, the pages of some sections have new names that say nothing about the old ones.
+
+    Returns the events, and the old name of each new name that they have.
+    """
+    pages = events["page"]
+    inside = pc.match_substring_regex(pages, f"^({'|'.join(REDESIGNED)}):")
+    moved = pc.and_(inside, pc.greater_equal(events["timestamp"], when))
+    old = pages.filter(moved).unique().sort()
+    new = pa.array(f"screen/{n}" for n in np.random.default_rng(0).permutation(len(old)) + 100)
+    renamed = pc.if_else(moved, new.take(pc.index_in(pages, old)), pages)
+    events = events.set_column(events.column_names.index("page"), "page", renamed)
+    return events, dict(zip(new.to_pylist(), old.to_pylist(), strict=True))
+
+
+def _times_of_day(rng: np.random.Generator, employed: np.ndarray, client: np.ndarray) -> np.ndarray:
+    """When each session starts, in microseconds. Each ends before midnight."""
+    usual = rng.normal(14 + 1.5 * employed, 2.5)
+    return (rng.normal(usual[client], 4) % 23.75 * HOUR).astype(np.int64)
 
 
 def _choose_sections(rng: np.random.Generator, habits: np.ndarray, day: np.ndarray) -> np.ndarray:

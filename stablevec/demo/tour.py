@@ -1,6 +1,8 @@
-"""Train, refresh twice, pool, serve through Feast, score a frozen model, and audit."""
+"""The demo: a generated banking app goes through nine months, a redesign and a daily job."""
 
 import shlex
+import textwrap
+import warnings
 from contextlib import redirect_stdout
 from datetime import datetime, timedelta
 from io import StringIO
@@ -8,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from feast import FeatureStore
 from sklearn.linear_model import LogisticRegression
@@ -16,122 +19,212 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from stablevec import Space, Store, clock
+from stablevec.compute.neighbours import unit
 from stablevec.demo import bank
 from stablevec.errors import InputError, StoreError
 from stablevec.feast import definitions, to_matrix
 from stablevec.repo import init_repo
 
-MARK = b"stablevec.demo.end"
-HALF_LIFE = "60d"  # short, so that the newest pages matter
+MARK = b"stablevec.demo.today"
+HALF_LIFE = "60d"  # short, so that the pages after the redesign matter
+CHECKED = 100  # clients, whose carried profiles are made again from all their events
+FEATURES = {
+    "rfm": "recency and frequency",
+    "svd+rfm": "the same, with an SVD",
+    "profile": "stablevec's profile",
+}
 
 
 def run_demo(folder: Path) -> None:
     """Running it again reuses the folder's log, so every step is a no-op and nothing is deleted."""
-    events, labels = folder / "events.parquet", folder / "labels.parquet"
-    today = _prepare(folder, events, labels)
-    first, second = today - timedelta(days=270), today - timedelta(days=135)
-    store = Store(folder / "store")
-    app = Space(store.path, "app")
-
-    _step("Train on the first nine months")
-    print(app.train(events, until=first))
-    _step("Refresh twice: new pages are added, and no stored vector moves")
-    for until in (second, today):
-        print(app.refresh(events, until=until))
-    _step("Profile each client, and carry the profiles forward")
-    for as_of in (first, second, today):
-        print(app.pool(events, as_of=as_of, half_life=HALF_LIFE))
-    _step("For comparison, a space that is never refreshed and one retrained from scratch")
-    stale = store.train("stale", events, until=first)
-    stale.pool(events, as_of=first, half_life=HALF_LIFE)
-    for space in (stale, store.train("retrained", events, until=today)):
-        print(space.pool(events, as_of=today, half_life=HALF_LIFE))
-
-    _step("feast apply and feast materialize")
-    feast = FeatureStore(repo_path=str(folder.absolute()))
-    with redirect_stdout(StringIO()):
-        feast.apply(list(definitions("store", repo=folder).values()))
-        feast.materialize(first, today)
-    print("Views:", ", ".join(sorted(view.name for view in feast.list_feature_views())))
-    _read_a_new_page(feast, store, first, today)
-    _score_a_frozen_model(feast, pd.read_parquet(labels), first, today)
-
-    _step("Audit")
-    audit = store.audit()
-    if not audit.ok:
-        raise StoreError(audit.problems[0].detail)
-    print("Passed:", ", ".join(audit.passed))
-    _step("Explore")
-    print(f"cd {shlex.quote(str(folder))}")
-    print("stablevec log app\nstablevec similar app salaryhub:earnings:home")
-    print('stablevec sql "select version, origin, count(*) from pages group by all order by all"')
-    print("feast feature-views list")
+    tour = Tour(folder, _end_of_log(folder))
+    tour.set_up()
+    tour.compare_with_hand_made_features()
+    tour.live_through_a_redesign()
+    tour.carry_a_day_forward()
+    tour.score_a_frozen_model(tour.serve())
+    tour.finish()
 
 
-def _prepare(folder: Path, events: Path, labels: Path) -> datetime:
-    """Write the log and the repo, if they are not there. Returns the end of the log."""
-    unfinished = folder / ".events.tmp"
-    if not events.exists() and not any(folder.glob("[!.]*")):
-        today = clock.now().replace(hour=0, minute=0, second=0, microsecond=0)
-        folder.mkdir(parents=True, exist_ok=True)
-        log = bank.generate(today)[0].replace_schema_metadata({MARK: clock.show(today)})
-        pq.write_table(log, unfinished)
-        unfinished.replace(events)
-    marks = (pq.read_schema(events).metadata or {}) if events.exists() else {}
+class Tour:
+    """The demo's steps, in order. Each prints what it did and measured."""
+
+    def __init__(self, folder: Path, today: datetime) -> None:
+        self.folder, self.store = folder, Store(folder / "store")
+        self.app = Space(self.store.path, "app")
+        self.log = folder / "events.parquet"
+        self.today = today
+        self.first, self.second, self.redesign, self.yesterday = (
+            today - timedelta(days=days) for days in (270, 135, 110, 1)
+        )
+        events, self.labels = bank.generate(today)
+        self.events, self.old_names = bank.redesign(events, self.redesign)
+
+    def set_up(self) -> None:
+        """Write the log, whose mark makes the folder the demo's, then labels and a Feast repo."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not self.log.exists():
+            marked = self.events.replace_schema_metadata({MARK: clock.show(self.today)})
+            pq.write_table(marked, unfinished := self.folder / ".events.tmp")
+            unfinished.replace(self.log)
+        pq.write_table(self.labels, self.folder / "labels.parquet")
+        if not (self.folder / "features.py").exists():
+            init_repo(self.folder)
+        _say(
+            f"{self.log} has {len(self.events):,} clicks by {len(self.labels):,} clients of a "
+            "made-up banking app. The figures below show how stablevec works. Those for real logs "
+            "are in docs/benchmarks.md."
+        )
+
+    def compare_with_hand_made_features(self) -> None:
+        _step("1. Profiles against hand-made features")
+        pages = self.app.train(self.log, until=self.first).scores.trained
+        snapshot = self.app.pool(self.log, as_of=self.first, half_life=HALF_LIFE)
+        _say(
+            f"From the clicks before {clock.show(self.first)}, each of {pages:,} pages gets a "
+            f"vector. Each of {snapshot.clients:,} clients gets a profile of {snapshot.dim} "
+            "numbers, which says what they visit, how often, how lately and at what hours. In "
+            "this log the employed tend to bank later in the day, which counts alone do not show."
+        )
+        scores = self.app.evaluate_downstream(
+            self.log, self.labels, as_of=self.first, label=["employed"], methods=[*FEATURES]
+        )
+        print(f"\n{'who is employed, from':<26}AUC")
+        for row in scores.to_pylist():
+            print(f"{FEATURES[row['method']]:<26}{row['score']:.3f} ± {row['spread']:.3f}")
+
+    def live_through_a_redesign(self) -> None:
+        _step("2. New pages, and a redesign")
+        for until in (self.second, self.yesterday):
+            run = self.app.refresh(self.log, until=until)
+            self.app.pool(self.log, as_of=until)
+            print(f"Refresh on {clock.show(until)}, version {run.version}: {run.outcome}")
+        found = self.store.sql("select new, old from renames where space = 'app'").to_pylist()
+        right = [row for row in found if self.old_names.get(row["new"]) == row["old"]]
+        pages = self.app.pages()
+        vectors = dict(zip(pages["page"].to_pylist(), unit(to_matrix(pages)[0]), strict=True))
+        pairs = [pair for pair in self.old_names.items() if vectors.keys() >= {*pair}]
+        cosine = np.mean([vectors[new] @ vectors[old] for new, old in pairs])
+        print()
+        _say(
+            f"On {clock.show(self.redesign)}, a redesign gave {len(self.old_names):,} pages new "
+            "names, and nobody told stablevec. From the clicks alone it is sure of "
+            f"{len(found):,} renames, and {len(right):,} of those are right. They get their old "
+            "vectors back, and the others are placed by how they are used. In all, the new "
+            f"names' vectors have a mean cosine of {cosine:.2f} to the old names'."
+        )
+        for row in sorted(right, key=lambda row: row["new"])[:3]:
+            print(f"  {row['new']} was {row['old']}")
+
+    def carry_a_day_forward(self) -> None:
+        _step("3. A day carried forward")
+        day = self.events.filter(pc.field("timestamp") >= self.yesterday)
+        snapshot = self.app.pool(day, as_of=self.today)
+        clients, afresh = self.app.clients(self.today), self.app.pooler()
+        checked = clients.filter(pc.field("client_id").isin(day["client_id"]))[:CHECKED]
+        theirs = self.events.filter(pc.field("client_id").isin(checked["client_id"]))
+        expected = [
+            afresh(theirs.filter(pc.field("client_id") == client), as_of=self.today)
+            for client in checked["client_id"].to_pylist()
+        ]
+        difference = np.abs(to_matrix(checked)[0] - np.array(expected)).max()
+        _say(
+            f"The daily job is given only yesterday's {len(day):,} clicks, and brings all "
+            f"{snapshot.clients:,} profiles up to {clock.show(self.today)}. As a check, "
+            f"{len(checked)} of yesterday's clients are profiled again from all their clicks. "
+            f"The largest difference in any number is {difference:.1e}."
+        )
+
+    def serve(self) -> FeatureStore:
+        """Add two spaces to compare with, then run `feast apply` and `feast materialize`."""
+        _step("4. A frozen model, served by Feast")
+        stale = self.store.train("stale", self.log, until=self.first)
+        stale.pool(self.log, as_of=self.first, half_life=HALF_LIFE)
+        stale.pool(self.log, as_of=self.today, allow_collapse=True)  # or the gate would stop it
+        retrained = self.store.train("retrained", self.log, until=self.today)
+        retrained.pool(self.log, as_of=self.today, half_life=HALF_LIFE)
+        feast = FeatureStore(repo_path=str(self.folder.absolute()))
+        with redirect_stdout(StringIO()), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "On demand feature view is an experimental")
+            feast.apply(list(definitions("store", repo=self.folder).values()))
+            feast.materialize(self.first, self.today)
+        return feast
+
+    def score_a_frozen_model(self, feast: FeatureStore) -> None:
+        labels = self.labels.to_pandas()
+        fitting, scoring = labels[::2], labels[1::2]
+        vectors, rows = _training_set(feast, "app", fitting, self.first)
+        model = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
+        model.fit(vectors, rows["employed"])
+        _say(
+            f"A model of who is employed is fitted on the profiles of {clock.show(self.first)}, "
+            f"and never again. The stored profiles have a short half-life of {HALF_LIFE}, so the "
+            "redesign soon matters. Today the model scores other clients in three spaces: one that "
+            "was never refreshed, the refreshed one, and one that is trained again from scratch."
+        )
+        print(f"\n{'':<26}AUC")
+        for title, space, when in (
+            ("then", "app", self.first),
+            ("now, stale space", "stale", self.today),
+            ("now, refreshed space", "app", self.today),
+            ("now, retrained space", "retrained", self.today),
+        ):
+            vectors, rows = _training_set(feast, space, scoring, when)
+            auc = roc_auc_score(rows["employed"], model.decision_function(vectors))
+            print(f"{title:<26}{auc:.3f}")
+        client = scoring["client_id"].iloc[3]
+        online = feast.get_online_features(
+            ["app_clients_profile:embedding"], {"client_id": [client]}
+        )
+        chance = model.predict_proba(to_matrix(online)[0])[0, 1]
+        print(
+            f"\nFrom the online store, client {client} is employed with a chance of {chance:.0%}."
+        )
+
+    def finish(self) -> None:
+        _step("Explore")
+        audit = self.store.audit()
+        if not audit.ok:
+            raise StoreError(audit.problems[0].detail)
+        print(f"The store passes the audit's {len(audit.passed)} checks. To look around:\n")
+        for command in (
+            f"cd {shlex.quote(str(self.folder))}",
+            "stablevec report app",
+            "stablevec log app",
+            "stablevec similar app salaryhub:earnings:home",
+            'stablevec sql "select old, new, certainty from renames limit 5"',
+            "feast feature-views list",
+        ):
+            print(f"  {command}")
+
+
+def _end_of_log(folder: Path) -> datetime:
+    """Last midnight for a new folder, and else the end of the log that the demo left there."""
+    if not any(folder.glob("[!.]*")):
+        return clock.now().replace(hour=0, minute=0, second=0, microsecond=0)
+    log = folder / "events.parquet"
+    marks = (pq.read_schema(log).metadata or {}) if log.exists() else {}
     if MARK not in marks:
-        raise InputError(f"{folder} holds files that are not the demo's. Name a new folder.")
-    today = clock.instant(marks[MARK].decode())
-    pq.write_table(bank.generate(today)[1], labels)
-    if not (folder / "features.py").exists():
-        init_repo(folder)
-    count = pq.read_metadata(events).num_rows
-    print(f"{events}: {count:,} generated clicks in a banking app, up to {clock.show(today)}")
-    return today
+        raise InputError(
+            f"{folder} holds files that are not the demo's, or are from an earlier release. "
+            "Name a new folder."
+        )
+    return clock.instant(marks[MARK].decode())
 
 
-def _read_a_new_page(feast: FeatureStore, store: Store, first: datetime, today: datetime) -> None:
-    _step("Read a new campaign page, point-in-time and online")
-    newest = store.sql(
-        "select page from placements where space = 'app' and page like 'campaignclick-loan-%' "
-        "order by version desc, events desc limit 1"
-    )
-    page, service = newest[0][0].as_py(), feast.get_feature_service("app_pages")
-    asked = pd.DataFrame({"page": page, "event_timestamp": [first, today]})
-    rows = feast.get_historical_features(asked, service).to_arrow().to_pylist()
-    rows += feast.get_online_features(service, [{"page": page}]).to_arrow().to_pylist()
-    print(page)
-    for when, row in zip((clock.show(first), clock.show(today), "online"), rows, strict=True):
-        start = ", ".join(f"{value:.3f}" for value in (row["embedding"] or [])[:3])
-        found = f"[{start}, …] {row['origin']} in version {row['version']}"
-        print(f"  {when:<12}{found if start else 'null'}")
-
-
-def _score_a_frozen_model(
-    feast: FeatureStore, labels: pd.DataFrame, first: datetime, today: datetime
-) -> None:
-    def read(space: str, clients: pd.DataFrame, when: datetime) -> tuple[np.ndarray, pd.DataFrame]:
-        service = feast.get_feature_service(f"{space}_clients_profile")
-        rows = feast.get_historical_features(clients.assign(event_timestamp=when), service).to_df()
-        vectors, missing = to_matrix(rows)
-        return vectors[~missing], rows[~missing]
-
-    _step(f"A model of who is employed, fitted on {clock.show(first)} and never again")
-    fitting, scoring = labels[::2], labels[1::2]
-    vectors, rows = read("app", fitting, first)
-    model = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
-    model.fit(vectors, rows["employed"])
-    print(f"{'other clients':<24}{'AUC':>5}  events covered")
-    for title, space, when in (
-        ("then", "app", first),
-        ("now, stale space", "stale", today),
-        ("now, refreshed space", "app", today),
-        ("now, retrained space", "retrained", today),
-    ):
-        vectors, rows = read(space, scoring, when)
-        auc = roc_auc_score(rows["employed"], model.decision_function(vectors))
-        covered = np.average(rows["coverage"], weights=rows["events"])
-        print(f"{title:<24}{auc:.3f}  {covered:.1%}")
+def _training_set(
+    feast: FeatureStore, space: str, labels: pd.DataFrame, when: datetime
+) -> tuple[np.ndarray, pd.DataFrame]:
+    """The profiles that were in effect at `when`, and the labels of the clients who had one."""
+    features = [f"{space}_clients_profile:embedding"]
+    rows = feast.get_historical_features(labels.assign(event_timestamp=when), features).to_df()
+    vectors, missing = to_matrix(rows)
+    return vectors[~missing], rows[~missing]
 
 
 def _step(title: str) -> None:
     print(f"\n== {title}", flush=True)
+
+
+def _say(text: str) -> None:
+    print(textwrap.fill(text, 80, break_on_hyphens=False, break_long_words=False), flush=True)

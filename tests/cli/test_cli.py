@@ -173,7 +173,13 @@ def test_the_demo_shows_what_a_refresh_is_for_and_runs_again(cli, tmp_path):
     first = cli("demo", "tour")
     lines = [line.split() for line in first.out.splitlines() if line.startswith("now,")]
     auc = {words[1]: float(words[3]) for words in lines}
-    assert auc["refreshed"] > max(auc["stale"], auc["retrained"]) + 0.03
+    assert auc["refreshed"] > max(auc["stale"], auc["retrained"]) + 0.02
+    text = " ".join(first.out.split())
+    rfm, svd, profile = map(float, re.findall(r"(0\.\d+) ±", text))
+    assert rfm < svd < profile
+    found, right = map(int, re.search(r"sure of (\d+) renames, and (\d+)", text).groups())
+    assert right > found / 2
+    assert float(re.search(r"any number is (\S+)\.", text)[1]) < 1e-4
     files = contents(tmp_path / "tour" / "store")
     assert first.code == cli("demo", "tour").code == 0
     assert contents(tmp_path / "tour" / "store") == files

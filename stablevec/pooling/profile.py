@@ -32,6 +32,11 @@ _ONE = np.ones((1, 1), np.float32)
 # For each hour of the week, from Thursday 00:00 UTC, the two clock hands of hour and weekday.
 _ANGLES = 2 * np.pi * np.arange(168)[:, None] / [24, 24, 168, 168]
 _CLOCKS = np.where([True, False, True, False], np.sin(_ANGLES), np.cos(_ANGLES)).astype(np.float32)
+# For each day of a cycle of four years, from 1970 on, the hand of the day of the month.
+_DAYS = np.arange(1461).astype("datetime64[D]")
+_MONTHS = _DAYS.astype("datetime64[M]")
+_TURNS = 2 * np.pi * ((_DAYS - _MONTHS) / (_MONTHS + 1 - _MONTHS.astype(_DAYS.dtype)))
+_CALENDAR = np.column_stack([np.sin(_TURNS), np.cos(_TURNS)]).astype(np.float32)
 
 
 class Term(NamedTuple):
@@ -40,7 +45,7 @@ class Term(NamedTuple):
     block: str
     name: str  # of one coordinate, or of several, which are then numbered or have `labels`
     half_life: float  # in days
-    weight: str = "event"  # a key of `_describe`
+    weight: str = ""  # a key of `_describe`, if events do not all weigh the same
     row: str = "only"  # another
     table: np.ndarray = _ONE
     labels: tuple[str, ...] = ()
@@ -99,14 +104,19 @@ class Profile(Method):
         """The coordinates in their order, but for the last two."""
         long = clock.span(self.recipe.half_life or "").total_seconds() / 86_400
         spans = {"1d": 1, "3d": 3, "7d": 7, "30d": 30, "long": long}
-        direction, taste, factors = traits_of(self.vectors, self.state)
+        taste, broad, groups, factors = traits_of(self.vectors, self.state)
         hands = ("hour_sin", "hour_cos", "weekday_sin", "weekday_cos")
         terms = [
             Term("taste", "taste", long, row="page", table=taste),
-            Term("peaks", "peak", long, row="page", table=direction, peak=True),
+            Term("peaks", "peak", long, row="page", table=groups, peak=True),
+            Term("peaks", "reach", long, row="page", table=broad, peak=True),
             Term("factors", "factor", long, row="page", table=factors["factors"]),
             Term("recent", "recent", RECENT, row="page", table=factors["recent"]),
+            Term("entry", "entry", long, "entry", "page", factors["entry"]),
             Term("rhythm", "rhythm", long, row="hour", table=_CLOCKS, labels=hands),
+            Term(
+                "rhythm", "rhythm_month", long, row="date", table=_CALENDAR, labels=("sin", "cos")
+            ),
             Term("rhythm", "pauses", long, "pause"),
             Term("rhythm", "long_pauses", long, "squared_pause"),
         ]
@@ -118,6 +128,8 @@ class Profile(Method):
                 Term("amounts", "band", long, row="band", table=band),
                 Term("amounts", "recent_band", RECENT, row="recent_band", table=recent_band),
                 Term("amounts", "spending", long, "size", "page", factors["spending"]),
+                Term("amounts", "largest", long, "large", "page", broad, peak=True),
+                Term("amounts", "smallest", long, "small", "page", broad, peak=True),
             ]
         return [
             *terms,
@@ -168,8 +180,8 @@ class Profile(Method):
         column, before = 0, read_only(past.embeddings)
         for term in self.terms:
             left, kept, to_rate = fading(term.half_life)
-            rows, weights = read_only(facts[term.row]), left * facts[term.weight]
-            added = events.offsets, rows, weights, term.table
+            weights = left * facts[term.weight] if term.weight else left
+            added = events.offsets, read_only(facts[term.row]), weights, term.table
             if term.peak:
                 advance_peaks(before, np.exp2(elapsed / -term.half_life), *added, column, out)
             else:
@@ -182,26 +194,37 @@ class Profile(Method):
     def _describe(self, events: Shard, last_event: np.ndarray) -> dict[str, np.ndarray]:
         """The weights and table rows that terms ask for, each with a value for each event."""
         time, previous = events["time"], previous_times(events, last_event)
-        opens_day = time // clock.DAY != previous // clock.DAY
+        day = time // clock.DAY
+        opens_day = day != previous // clock.DAY
         pause, returns = np.zeros(len(events)), np.flatnonzero(opens_day & (previous != NEVER))
         pause[returns] = np.log1p((time[returns] - previous[returns]) / clock.DAY)
+        # Events at one time have no order, so all those at a visit's first time are its entry.
+        opens_visit = time - previous > VISIT_GAP
+        first_at_time = np.maximum.accumulate(np.arange(len(events)) * (time != previous))
         facts = {
             "only": np.zeros(len(events), np.int32),
             "page": events["page"],
-            "hour": (time // HOUR % len(_CLOCKS)).astype(np.int32),
-            "event": np.ones(len(events)),
+            "hour": _remainders(time // HOUR, len(_CLOCKS)),
+            "date": _remainders(day, len(_CALENDAR)),
             "day": opens_day,
-            "visit": time - previous > VISIT_GAP,
+            "visit": opens_visit,
+            "entry": opens_visit[first_at_time],
             "pause": pause,
             "squared_pause": pause * pause,
         }
         if "usual_amount" in self.state:
             amounts = events.filled("amount")
-            scaled = np.nan_to_num(amounts) / self.state["usual_amount"].item()
-            facts |= {"size": np.abs(scaled), "negative": np.maximum(-scaled, 0)}
-            for name in BANDS:
-                bands = np.searchsorted(self.state[name][0], amounts)
-                facts[name] = np.where(np.isnan(amounts), -1, bands).astype(np.int32)
+            missing = np.isnan(amounts)
+            scaled = np.where(missing, 0, amounts) / self.state["usual_amount"].item()
+            size = np.abs(scaled)
+            facts |= {
+                "size": size,
+                "negative": np.maximum(-scaled, 0),
+                "large": np.sqrt(np.sqrt(size)),
+                "small": ~missing / (1 + size),
+            }
+            for name in BANDS:  # a missing amount is above no bound, and so gets the row -1
+                facts[name] = np.sum(amounts > self.state[name].T, 0, np.int32) - missing
         return facts
 
 
@@ -221,6 +244,11 @@ def first_and_last(
     first[new] = events["time"][events.offsets[:-1][new]]
     last[active] = events["time"][events.offsets[1:][active] - 1]
     return first, last
+
+
+def _remainders(numbers: np.ndarray, cycle: int) -> np.ndarray:
+    """As `numbers % cycle`, which NumPy takes several times as long for."""
+    return (numbers - numbers // cycle * cycle).astype(np.int32)
 
 
 def _years(tenure: np.ndarray, half_life: float) -> np.ndarray:

@@ -8,12 +8,16 @@ from scipy.sparse import csr_array
 from threadpoolctl import threadpool_limits
 
 from stablevec.compute.arrays import positions
+from stablevec.compute.neighbours import unit
 from stablevec.errors import InputError
 from stablevec.events.shards import Shard
 from stablevec.pooling.method import State
 
 # How many of the leading factors each block of a profile has.
-RANKS = {"factors": 56, "recent": 12, "spending": 8}
+RANKS = {"factors": 56, "peaks": 24, "recent": 12, "entry": 8, "spending": 8}
+# How many of the main axes of the page vectors count. The others hold more chance and season than
+# taste, and a model that learns from them ages sooner.
+AXES, BROAD_AXES = 16, 8
 # The length of what a usual event adds. A sum is compressed from about 1 on, so even one visit is.
 STRENGTH = 30
 
@@ -21,8 +25,9 @@ STRENGTH = 30
 class Traits(NamedTuple):
     """Each has a row for each page."""
 
-    direction: np.ndarray  # from the usual page to this one, at length 1
-    taste: np.ndarray  # the same, weighted
+    taste: np.ndarray  # the direction from the usual page to this one, weighted
+    broad: np.ndarray  # that direction along the first axes only, at length 1
+    groups: np.ndarray  # the factors for peaks, at length 1
     factors: dict[str, np.ndarray]  # weighted, by block
 
 
@@ -32,6 +37,7 @@ def fit_traits(vectors: np.ndarray, events: Shard, seed: int) -> State:
     A page is known by its vector, not by its name. So names with one vector are one page, and the
     state names none.
     """
+    from sklearn.preprocessing import normalize
     from sklearn.utils.extmath import randomized_svd
 
     if not (known := events["page"] >= 0).any():
@@ -48,11 +54,14 @@ def fit_traits(vectors: np.ndarray, events: Shard, seed: int) -> State:
     weights = (1 + damped.sum(0)) / (1 + visits)
     with threadpool_limits(1):
         rank = min(max(RANKS.values()), *counts.shape)
-        leading = randomized_svd(damped, rank, n_iter=3, random_state=seed % 2**32)[2].T
+        # Each client counts the same, or a few busy ones would get factors of their own.
+        leading = randomized_svd(normalize(damped), rank, n_iter=3, random_state=seed % 2**32)[2].T
+        centre = np.average(points, 0, visits)[None]
         state = {
             "vectors": points,
             "weights": weights[:, None],
-            "centre": np.average(points, 0, visits)[None],
+            "centre": centre,
+            "axes": _main_axes(unit(points - centre), visits),
         }
         for block, size in RANKS.items():
             factors = _topics(leading, size)
@@ -66,16 +75,20 @@ def traits_of(vectors: np.ndarray, state: State) -> Traits:
     fitted = positions(_keys(vectors), _keys(state["vectors"]))
     unseen = fitted < 0
     weights = np.where(unseen[:, None], np.median(state["weights"]), state["weights"][fitted])
-    offsets = vectors - state["centre"]
-    direction = offsets / np.maximum(np.linalg.norm(offsets, axis=1, keepdims=True), 1e-12)
+    offsets = (vectors - state["centre"]) @ state["axes"]
 
     def factors(block: str) -> np.ndarray:
         rows = state[block][fitted]
         rows[unseen] = _with_ones(vectors[unseen]) @ state[f"{block}_map"]
         return (rows * weights).astype(np.float32)
 
-    taste = (STRENGTH * direction * weights).astype(np.float32)
-    return Traits(direction.astype(np.float32), taste, {block: factors(block) for block in RANKS})
+    by_block = {block: factors(block) for block in RANKS}
+    return Traits(
+        (STRENGTH * unit(offsets) * weights).astype(np.float32),
+        unit(offsets[:, :BROAD_AXES]).astype(np.float32),
+        unit(by_block.pop("peaks")),
+        by_block,
+    )
 
 
 def with_moved(state: State, before: np.ndarray, after: np.ndarray) -> State:
@@ -84,6 +97,18 @@ def with_moved(state: State, before: np.ndarray, after: np.ndarray) -> State:
     more = {name: state[name][fitted[fitted >= 0]] for name in ("weights", *RANKS)}
     more["vectors"] = after[fitted >= 0]
     return state | {name: np.vstack([rows, state[name]]) for name, rows in more.items()}
+
+
+def _main_axes(directions: np.ndarray, visits: np.ndarray) -> np.ndarray:
+    """The axes along which the pages differ most, as columns. A busy page counts for more."""
+    spread = (directions.T * np.sqrt(visits)) @ directions
+    axes = np.linalg.eigh(spread)[1][:, ::-1][:, :AXES]
+    return axes * _signs(directions @ axes)
+
+
+def _signs(columns: np.ndarray) -> np.ndarray:
+    """For each column, the sign that makes its outstanding values positive, as peaks need."""
+    return np.where(np.sum(columns**3, 0) < 0, -1, 1)
 
 
 def _topics(leading: np.ndarray, size: int) -> np.ndarray:
@@ -96,8 +121,7 @@ def _topics(leading: np.ndarray, size: int) -> np.ndarray:
     for _ in range(20):
         left, _, right = np.linalg.svd(factors.T @ (topics * topics * topics))
         topics = factors @ (left @ right)
-    topics = np.where(np.sum(topics**3, 0) < 0, -topics, topics)
-    return np.pad(topics, [(0, 0), (0, size - topics.shape[1])])
+    return np.pad(topics * _signs(topics), [(0, 0), (0, size - topics.shape[1])])
 
 
 def _ridge(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -132,7 +132,7 @@ def test_the_downstream_table_has_each_task_and_method(banking):
     labels = labels.append_column("income", pc.multiply(labels["employed"].cast(pa.int8()), 0.5))
     chosen = ["employed", "expertise", "income:regression"]
     rows = space.evaluate_downstream(events, labels, as_of=day(270), label=chosen).to_pylist()
-    assert [row["dim"] for row in rows] == [16, 5, 69, 119, 16, 16, 48, 80, 160] * 3
+    assert [row["dim"] for row in rows] == [16, 5, 69, 145, 16, 16, 48, 80, 160] * 3
     for (random, totals, *pooled), metric, chance in zip(
         np.reshape(rows, (3, 9)), ["auc", "macro f1", "r2"], [0.5, 0.25, 0], strict=True
     ):

@@ -47,7 +47,7 @@ def test_a_text_space_keeps_the_mean_and_has_profiles_only_with_dates(store):
         )
 
 
-@pytest.mark.parametrize(("amounts", "length"), [(False, 167), (True, 192)])
+@pytest.mark.parametrize(("amounts", "length"), [(False, 145), (True, 186)])
 def test_sql_names_each_coordinate(store, events, amounts, length):
     events = with_amounts(events) if amounts else events
     run = store.train("app", events, until=day(30)).pool(events, as_of=day(40))

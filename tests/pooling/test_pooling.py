@@ -223,7 +223,7 @@ def test_each_pooling_is_a_view_of_its_own(tmp_path, space, store, events):
         space.pool(events, as_of=day(40), **options)
     feast = open_repo(tmp_path)
     feast.materialize(day(0), day(40))
-    for pooling, dim in (("mean", 8), ("profile", 103), ("time-weighted", 8), ("v3", 24)):
+    for pooling, dim in (("mean", 8), ("profile", 137), ("time-weighted", 8), ("v3", 24)):
         view = f"app_clients_{pooling.replace('-', '_')}"
         (row,) = online(feast, view, ["c1"])
         assert [row] == offline(feast, view, ["c1"], day(40))

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import pyarrow as pa
 from scipy.sparse import csr_array
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import normalize
@@ -33,18 +34,24 @@ def rfm(events: Shard, as_of: int) -> np.ndarray:
 class Svd(NamedTuple):
     """The leading factors of the TF-IDF matrix of clients and pages."""
 
+    pages: pa.StringArray
     weighting: TfidfTransformer
     factors: np.ndarray
 
     @classmethod
     def fit(cls, events: Shard) -> Self:
+        events = events.numbered_by(events.pages.sort())  # so that no order of the files matters
         weighting = TfidfTransformer(sublinear_tf=True)
         matrix = weighting.fit_transform(_counts(events, events["page"], len(events.pages)))
-        return cls(weighting, randomized_svd(matrix, min(RANK, *matrix.shape), random_state=0)[2].T)
+        factors = randomized_svd(matrix, min(RANK, *matrix.shape), random_state=0)[2].T
+        return cls(events.pages, weighting, factors)
 
     def encode(self, events: Shard) -> np.ndarray:
-        matrix = self.weighting.transform(_counts(events, events["page"], len(events.pages)))
-        return normalize(matrix @ self.factors)
+        """A row for each client. The `events` are of the same log as those of the fit."""
+        if not len(events):  # which scikit-learn refuses
+            return np.empty((0, self.factors.shape[1]))
+        counts = _counts(events, events.numbered_by(self.pages)["page"], len(self.pages))
+        return normalize(self.weighting.transform(counts) @ self.factors)
 
 
 def _counts(events: Shard, keys: np.ndarray, width: int = 0) -> csr_array:

@@ -2,6 +2,9 @@
 
 import argparse
 import tempfile
+from collections.abc import Sequence
+from itertools import product
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +14,7 @@ from scipy.sparse import csr_matrix
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import StratifiedKFold, cross_val_predict, cross_val_score
+from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
@@ -52,24 +55,30 @@ def stored(space: Space, as_of: str, pooling: str = "profile") -> pd.DataFrame:
     return pd.DataFrame(np.stack(rows["embedding"].to_numpy()), rows["client_id"].to_pylist())
 
 
-def hand_made(events: pd.DataFrame, as_of: str) -> dict[str, pd.DataFrame]:
-    """From the last year's events."""
-    from implicit.als import AlternatingLeastSquares
-
+def shard_of(events: pd.DataFrame, as_of: str) -> Shard:
+    """The last year's events."""
     until = clock.instant(as_of)
     log = read_events(events, Reading(), until - clock.span("365d"), until, extras=["amount"])
-    shard = Shard.of([*log.batches])
-    counts = csr_matrix((np.ones(len(shard), "f"), shard["page"].copy(), shard.offsets))
+    return Shard.of([*log.batches])
+
+
+def with_rfm(events: Shard, as_of: str, *more: np.ndarray) -> pd.DataFrame:
+    totals = rfm(events, clock.micros(clock.instant(as_of)))
+    return pd.DataFrame(np.hstack([*more, totals]), events.clients.to_pylist())
+
+
+def hand_made(events: Shard, as_of: str) -> dict[str, pd.DataFrame]:
+    from implicit.als import AlternatingLeastSquares
+
+    counts = csr_matrix((np.ones(len(events), "f"), events["page"].copy(), events.offsets.copy()))
     counts.sum_duplicates()
     als = AlternatingLeastSquares(min(64, counts.shape[1] - 1), 10, 4, random_state=0)
     als.fit(counts.log1p(), show_progress=False)
-    totals, ids = rfm(shard, clock.micros(until)), shard.clients.to_pylist()
-    beside = {
-        "RFM": totals[:, :0],
-        "SVD + RFM": Svd.fit(shard).encode(shard),
-        "ALS + RFM": als.user_factors,
+    return {
+        "RFM": with_rfm(events, as_of),
+        "SVD + RFM": with_rfm(events, as_of, Svd.fit(events).encode(events)),
+        "ALS + RFM": with_rfm(events, as_of, als.user_factors),
     }
-    return {name: pd.DataFrame(np.hstack([more, totals]), ids) for name, more in beside.items()}
 
 
 def auc(features: pd.DataFrame, labels: pd.Series, kind: str) -> float:
@@ -83,7 +92,8 @@ def tasks(store: Store, data: Path, kind: str) -> None:
     scores = []
     for name, (since, as_of) in LOGS.items():
         events = events_of(data / name, since, as_of)
-        space, features = store.train(name, events, until=as_of), hand_made(events, as_of)
+        space = store.train(name, events, until=as_of)
+        features = hand_made(shard_of(events, as_of), as_of)
         for method in ("mean", "profile"):
             space.pool(events, as_of=as_of, method=method)
             features[method] = stored(space, as_of, method)
@@ -99,37 +109,59 @@ def tasks(store: Store, data: Path, kind: str) -> None:
         row(method, *(f"{each:.4f}" for each in (*by_log, own["auc"].mean())))
 
 
+def aged(features: Sequence[pd.DataFrame], labels: Sequence[np.ndarray], seed: int) -> list[float]:
+    """`features` and `labels` are of then and later. No model scores a client that it has seen."""
+    (old, new), (before, after) = (each.to_numpy() for each in features), labels
+    new_fold = np.random.default_rng(seed).permutation(len(new)) % 4
+    old_fold = new_fold[features[1].index.get_indexer(features[0].index)]
+    then, (later, refitted) = np.empty(len(old)), np.empty((2, len(new)))
+    for fold in range(4):
+        was, now = old_fold == fold, new_fold == fold
+        model = logistic(0.01).fit(old[~was], before[~was])
+        then[was], later[now] = (model.predict_proba(each)[:, 1] for each in (old[was], new[now]))
+        refitted[now] = model.fit(new[~now], after[~now]).predict_proba(new[now])[:, 1]
+    pairs = (before, then), (after, later), (after, refitted)
+    return [*(roc_auc_score(*pair) for pair in pairs), later.mean() - then.mean()]
+
+
 def frozen(store: Store, data: Path) -> None:
-    """A model is fitted once, and scored six monthly refreshes later on clients it has not seen."""
+    """A model is fitted once, and scored after six monthly refreshes.
+
+    Hand-made features beside the profiles show how much of a loss is the world's own change.
+    """
     events = events_of(data / "online_retail", "2010-12-01", "2011-12-10")
     is_uk = pd.read_parquet(data / "online_retail/labels.parquet").set_index("client_id")["is_uk"]
+    log = shard_of(events, "2011-12-01")
 
-    def labels(ids: pd.Index, as_of: str) -> dict[str, np.ndarray]:
+    def labels(name: str, ids: pd.Index, as_of: str) -> np.ndarray:
         days = (events["timestamp"] - pd.Timestamp(as_of, tz="UTC")).dt.days
         returns = ids.isin(events["client_id"][days.between(0, 29)])
-        return {"is_uk": is_uk[ids].to_numpy(bool), "returns in 30 days": returns}
+        return is_uk[ids].to_numpy(bool) if name == "is_uk" else returns
 
-    header("fitted", "label", "AUC then", "later", "refitted", "mean score then", "later")
+    changes = "change", "refitted", "change of the mean score"
+    header("label", "fitted", "features", "AUC then", "later", *changes)
+    rows = []
     for month in (3, 4, 5):
-        then, now = f"2011-{month:02}-01", f"2011-{month + 6:02}-01"
+        dates = then, now = f"2011-{month:02}-01", f"2011-{month + 6:02}-01"
         space = store.train(f"frozen{month}", events, until=then)
         space.refresh(events, every="1mo", until=now)
         space.pool(events, every="1mo", as_of=now)
-        old, new = stored(space, then), stored(space, now)
-        for name, before in labels(old.index, then).items():
-            after, model = labels(new.index, now)[name], logistic(0.01)
-            held_out, refitted = (
-                cross_val_predict(model, x.to_numpy(), y, cv=FOLDS, method="predict_proba")[:, 1]
-                for x, y in ((old, before), (new, after))
-            )
-            later, fold = np.empty(len(new)), pd.Series(np.arange(len(new)) % 4, new.index)
-            for number in range(4):
-                others = fold.reindex(old.index).to_numpy() != number
-                model.fit(old.to_numpy()[others], before[others])
-                later[fold == number] = model.predict_proba(new[fold == number].to_numpy())[:, 1]
-            pairs = (before, held_out), (after, later), (after, refitted)
-            figures = *(roc_auc_score(*pair) for pair in pairs), held_out.mean(), later.mean()
-            row(then, name, *(f"{each:.3f}" for each in figures))
+        pasts = [log.within(clock.Interval(clock.EPOCH, clock.instant(each))) for each in dates]
+        svd = Svd.fit(pasts[0])
+        features = {
+            "profile": [stored(space, each) for each in dates],
+            "SVD + RFM": [
+                with_rfm(p, at, svd.encode(p)) for p, at in zip(pasts, dates, strict=True)
+            ],
+            "RFM": [*map(with_rfm, pasts, dates)],
+        }
+        for label, (name, pair) in product(("is_uk", "returns in 30 days"), features.items()):
+            truth = [labels(label, each.index, at) for each, at in zip(pair, dates, strict=True)]
+            was, later, refitted, shift = np.mean([aged(pair, truth, n) for n in range(5)], 0)
+            figures = f"{was:.3f}", f"{later:.3f}", f"{later - was:+.3f}", f"{refitted:.3f}"
+            rows += [(label, then, name, *figures, f"{shift:+.3f}")]
+    for each in sorted(rows, key=itemgetter(0)):
+        row(*each)
 
 
 def retention(store: Store, data: Path, folder: Path) -> None:

@@ -66,8 +66,8 @@ def speed(store: Store, folder: Path, clients: int) -> None:
     """Each side is a new process that reads the same file, which the system has in its cache."""
     events = generate(3 * clients, 2000, days=60)
     ids = pa.array(np.arange(len(events)) % clients).cast(pa.string())
-    space = store.train("app", events)
-    space.pool(events.set_column(0, "client_id", ids), as_of="2024-03-01", method="profile")
+    space = store.train("app", events, until="2024-02-29")
+    space.pool(events.set_column(0, "client_id", ids), as_of="2024-02-29", method="profile")
     (seeds := folder / "seeds.txt").write_text("\n".join(map(str, range(0, clients, 997))))
     (file,) = Path(store.path, "data").glob("*-clients.parquet")
     ours = [STABLEVEC, "lookalikes", "app", "--store", store.path, "--seeds", seeds]

@@ -1,5 +1,6 @@
 """A live read with 20 events, against the same read through an on-demand view that does nothing.
 
+The empty view has the live view's sources, so its time includes reading the stored profile.
 The reads take turns in one process, and each figure is the median of their CPU time. A request has
 the last 20 events of a session, one of them new. Needs `redis-server`.
 """
@@ -84,11 +85,25 @@ def compare(task: str, feast: FeatureStore, batches: list) -> None:
             times.append(time.process_time() - start)
             assert None not in found[feature.partition(":")[2]]
     plain, empty, live = (1000 * np.median(times) for times in spent.values())
-    row(task, f"{plain:.2f}", f"{empty:.2f}", f"{live:.2f}", f"{live / empty:.1f}x")
+    row(
+        task,
+        f"{plain:.2f}",
+        f"{empty:.2f}",
+        f"{live:.2f}",
+        f"{live / empty:.1f}x",
+        f"{live / (plain + empty):.1f}x",
+    )
 
 
 def main(scratch: Path, reads: int) -> None:
-    header("read", "stored, ms", "empty on-demand view, ms", "live, ms", "live / empty")
+    header(
+        "read",
+        "stored, ms",
+        "empty on-demand view, ms",
+        "live, ms",
+        "live / empty",
+        "live / (stored + empty)",
+    )
     with redis_server() as port:
         log = build(repo := scratch / "names", 1000)
         for name, where in {"SQLite": 0, "Redis": port}.items():

@@ -1,11 +1,14 @@
 """One client's events, given as lists or as a small table, and read as the space's log is."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
+from datetime import datetime
 from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 
+from stablevec import clock
 from stablevec.compute.arrays import filled
 from stablevec.errors import InputError
 from stablevec.events.batch import EXTRAS, code_clicks
@@ -80,12 +83,20 @@ class ListReader:
         if self._reading.cleaning:
             return Clicks.of(self.lists(pages, given))
         _check_lengths(pages, *given.values())
-        with blamed_on("`times`"):
-            micros = filled(to_times(_array(times, "times"), self._wanted, "`times`"), 0)
+        micros = self._micros(times)
         sizes = np.full(len(pages), np.nan) if amounts is None else _amounts(amounts)
         clicks = Clicks(names := self._named(pages), micros, sizes)
         complete = [row for row, time in enumerate(micros.tolist()) if time > 0 and names[row]]
         return clicks.take(complete)
+
+    def _micros(self, times: Sequence) -> np.ndarray:
+        """Only times that are not all ISO 8601 text with a zone take the slower way of a log's."""
+        if not self._wanted.midnights_are_dates:
+            with suppress(TypeError, ValueError):
+                moments = map(datetime.fromisoformat, times)
+                return np.array([*map(clock.micros, moments)], np.int64)
+        with blamed_on("`times`"):
+            return filled(to_times(_array(times, "times"), self._wanted, "`times`"), 0)
 
     def _named(self, pages: Sequence[str]) -> list:
         """Each page's name in the space, or None if the space's rules leave it out."""

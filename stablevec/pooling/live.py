@@ -154,6 +154,6 @@ class Pooler:
 
 def _after_latest(times: np.ndarray, now: datetime) -> datetime:
     """Now, or just after the last event that a clock which runs ahead may have stamped."""
-    ahead = times - clock.micros(now)
-    latest = ahead[ahead <= CLOCK_SKEW // clock.TICK].max(initial=-1)
-    return now + (int(latest) + 1) * clock.TICK
+    start, skew = clock.micros(now), CLOCK_SKEW // clock.TICK
+    ahead = [time - start for time in times.tolist() if 0 <= time - start <= skew]
+    return now + (max(ahead) + 1) * clock.TICK if ahead else now

@@ -17,6 +17,8 @@ from stablevec.feast.encoding import EncodedFeature, EncodedRows
 from stablevec.feast.online.table import ListedTable
 
 KEYS_PER_STATEMENT = 64
+PAGE_BYTES = 16_384  # with SQLite's own 4,096, writing takes almost half as long again
+NEW_FILE_BYTES = 1_000_000  # a file up to this size is rebuilt with such pages in no time
 CACHE_KIB = 200_000  # holds a transaction, so that readers are locked out only while it commits
 TRANSACTION_BYTES = 100_000_000
 ROW_BYTES = 200  # about, with its two index entries and without its value
@@ -39,6 +41,7 @@ class SqliteTable(ListedTable[SqliteOnlineStore]):
         """A transaction holds whole blocks, so a key's features always change together."""
         with_numbers, held = "value_num" in self._columns(), 0
         with self._connect() as database, database:
+            _widen_pages_if_new(database)
             database.execute(f"pragma cache_size = -{CACHE_KIB}")
             for block in blocks:
                 _upsert(database, self._quoted, block, with_numbers)
@@ -70,6 +73,12 @@ class SqliteTable(ListedTable[SqliteOnlineStore]):
 
     def _connect(self) -> closing[sqlite3.Connection]:
         return closing(sqlite3.connect(compat.sqlite_path(self.config), timeout=60))
+
+
+def _widen_pages_if_new(database: sqlite3.Connection) -> None:
+    size, count = database.execute("select * from pragma_page_size, pragma_page_count").fetchone()
+    if size < PAGE_BYTES and size * count <= NEW_FILE_BYTES:
+        database.executescript(f"pragma page_size = {PAGE_BYTES}; vacuum")
 
 
 def _upsert(

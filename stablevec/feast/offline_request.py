@@ -72,10 +72,10 @@ class Request:
         return bool(self.views) and all(map(self.is_theirs, self.views))
 
     def check_without_dataframe(self, entity_df: object) -> None:
-        """Only the store under `others` can run SQL, or answer a range of times without labels."""
+        """Only the store under `others` can take SQL, its own kind of table, or no labels."""
         others, needed = self.config.offline_store.others, "join keys and event_timestamp"
         if not isinstance(entity_df, str):
-            if entity_df is not None or not self.is_all_theirs():
+            if not self.is_all_theirs():
                 raise InputError(f"entity_df must be a DataFrame of {needed}.")
         elif others is None or kind_of(others) in FILE_STORES:
             raise InputError(

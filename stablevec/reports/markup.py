@@ -90,7 +90,7 @@ table { border-collapse: collapse; width: 100%; font-size: .92em;
 th, td { text-align: left; vertical-align: top; padding: .4em 1.2em .4em 0;
          border-bottom: 1px solid #e3e5ea }
 th { color: #5b6270; font-weight: 600; white-space: nowrap }
-td { white-space: pre-wrap }
+td { white-space: pre-wrap; min-width: 6.5em }
 .line { padding-left: 1em; text-indent: -1em }
 time { white-space: nowrap }
 summary { margin: .6em 0; color: #1d4ed8; cursor: pointer }

@@ -16,7 +16,10 @@ MOST_POINTS = 500
 def plot_pages(
     names: pa.ChunkedArray, vectors: np.ndarray, chosen: np.ndarray, top: int, path: Path
 ) -> None:
-    """The plane is that of the first two principal components of the drawn unit vectors."""
+    """Draw the `chosen` rows and the `top` nearest to each, and save the picture at `path`.
+
+    The axes are the first two principal components of the drawn vectors, at unit length.
+    """
     if path.suffix.lower() not in ENDINGS:
         raise InputError(f"{path} must end in one of {', '.join(ENDINGS)}.")
     if not 2 <= len(chosen) * (top + 1) <= MOST_POINTS:

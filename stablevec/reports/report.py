@@ -19,6 +19,7 @@ from stablevec.storage.history import History
 
 SHOWN, LISTED = 6, 50  # a table's rows: at first, and when it is opened
 PAUSE = 3  # days from one event to the next, above which it is more than a weekend
+NBSP = "\N{NO-BREAK SPACE}"
 OF_WORDS = (
     'This space holds words. Read "page" as a word, "client" as a document, and "event" as one '
     "use of a word."
@@ -141,6 +142,8 @@ def _no_segments(history: History) -> Html:
 
 def _input(history: History) -> Html:
     days, gaps = verdict.events_by_day(history), verdict.open_gaps(history)
+    if not days:
+        return tag("p", "No run has recorded how many events each day had.")
     rows = [(gap.since.date(), gap.until.date(), "accepted gap") for gap in reversed(gaps)]
     pauses = [
         (last, following, "pause")
@@ -251,7 +254,7 @@ def _neighbours(pages: pa.Table, vectors: np.ndarray) -> Html | str:
         pages.take(rows).to_pylist(), *nearest(vectors[rows], vectors, 3, rows), strict=True
     )
     for row, near, cosines in found:
-        others = lines(f"{c:.2f}  {names[n]}" for n, c in zip(near, cosines, strict=True))
+        others = lines(f"{c:.2f}{NBSP * 2}{names[n]}" for n, c in zip(near, cosines, strict=True))
         listed += [(row["page"], row["version"], row["origin"], f"{row['confidence']:.2f}", others)]
     return _listing(
         "Where new pages landed",

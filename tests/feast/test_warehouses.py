@@ -46,7 +46,8 @@ from repos import CLIENTS, open_repo, snapshot
 from stablevec import InputError, StablevecError, Store, clock
 from stablevec.demo.bank import generate
 from stablevec.feast import definitions, to_matrix
-from stablevec.feast.others import FILE_STORES, WAREHOUSES, warn_if_unreadable
+from stablevec.feast.offline import StablevecOfflineStoreConfig
+from stablevec.feast.others import FILE_STORES, WAREHOUSES, OtherStore, warn_if_unreadable
 from stablevec.repo import init_repo
 
 pytestmark = pytest.mark.filterwarnings(
@@ -274,6 +275,33 @@ def test_monitoring_measures_their_views_and_keeps_its_tables_in_the_warehouse(b
     assert bank.link.execute("select mean from feast_monitoring_feature_metrics").fetchall()
 
 
+def test_their_store_gets_the_rest_of_the_config_as_it_is(bank):
+    extras = {
+        "coerce_tz_aware": False,
+        "feature_server": {"type": "local"},
+        "repo_path": bank.folder,
+    }
+    common = {
+        "project": "p",
+        "registry": "r",
+        "online_store": bank.feast.config.online_store,
+        **extras,
+    }
+    theirs = bank.feast.config.offline_store.others
+    ours = RepoConfig(**common, offline_store=StablevecOfflineStoreConfig(others=theirs))
+    expected = RepoConfig(**common, offline_store=theirs)
+    assert OtherStore.named_in(ours).config.model_dump() == expected.model_dump()
+
+
+def test_a_failed_connection_does_not_show_the_password(bank):
+    settings = with_others(bank.others | {"database": "absent"})
+    ours = definitions("store", repo=bank.folder)
+    objects = [*ours.values(), accounts_of(ours["stablevec_client"])]
+    with pytest.raises(psycopg.OperationalError, match="absent") as caught:
+        open_repo(bank.folder, settings, objects, name="absent")
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
 def test_a_source_finds_its_connection_in_our_config(bank):
     """As it must when Feast infers a source's time column or an on-demand view's schema."""
     source = PostgreSQLSource(table="rates")
@@ -382,3 +410,8 @@ def test_the_docs_example_runs_on_the_demos_data(bank, tmp_path, monkeypatch):
     assert found["missing"].mean() < 0.1
     assert sorted(found["from_sql"]["income"]) == [1900, 2400]
     assert bank.link.execute("select count(*) from training_set").fetchone() == (len(labels),)
+
+    query = "select client_id, now() as event_timestamp, '{}' as recent_events from incomes"
+    live = ["app_clients_profile_live:live_embedding", "incomes:income"]
+    rows = found["feast"].get_historical_features(query, live).to_df()
+    assert rows["live_embedding"].notna().all() and sorted(rows["income"]) == [1900, 2400]

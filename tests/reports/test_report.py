@@ -1,7 +1,6 @@
 import re
 import shlex
 import shutil
-from functools import partial
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -14,8 +13,6 @@ from logs import SMALL, app_log, complaints, day, section, visits
 
 from stablevec import Store, clock
 from stablevec.reports import page_map, verdict
-from stablevec.reports.segments import stored_segments
-from stablevec.runs.segment import plan_segments
 from stablevec.storage.commits import CommitLog
 
 
@@ -120,9 +117,7 @@ def test_it_is_one_file_in_which_names_stay_text_and_no_client_is_named(store, c
     space.refresh(events, until=day(60), min_certainty=1)  # so that the page is matched
     space.refresh(renames={"loans:home": renamed}, until=day(61))
     snapshot = space.pool(events, as_of=day(62))
-    plan = partial(plan_segments, pooling="profile", k=2, moment=day(62), replace=False)
-    CommitLog(store.path).commit("app", plan)
-    (segments,) = stored_segments(CommitLog(store.path).history("app"))
+    segments = space.segments(k=2)
     before = sorted(store.path.rglob("*"))
 
     html = (tmp_path / cli("report", "app").out.strip()).read_text()

@@ -142,6 +142,7 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
         space.refresh(vectors=file, until=start + timedelta(days=1 + number * snapshots / versions))
     pq.write_table(events, log := folder / "events.parquet")
     shutil.copytree(store.path, folder / "cli")
+    client = events["client_id"][0].as_py()
     page, last = known["page"][0].as_py(), start + timedelta(days=snapshots)
     query = "select as_of, avg(coverage) from client_embeddings group by 1"
 
@@ -195,8 +196,8 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
         "lookalikes": timed(lambda: space.lookalikes(seeds), "lookalikes", "app", "--seeds", seeds),
         "segments": timed(space.segments, "segments", "app"),
         "explain --client": timed(
-            lambda: space.explain_client("c7", log, weights),
-            *("explain", "app", "--client", "c7", log, "--weights", weights),
+            lambda: space.explain_client(client, log, weights),
+            *("explain", "app", "--client", client, log, "--weights", weights),
         ),
         "status": timed(store.status, "status"),
         "log": timed(space.log, "log", "app"),
@@ -221,7 +222,7 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
         "drift": timed(lambda: space.drift(log), "drift", "app", log),
         "audit": timed(store.audit, "audit"),
         "revert": timed(lambda: space.revert(versions), "revert", "app", versions),
-        "forget": timed(lambda: store.forget("c7"), "forget", "c7", "--yes"),
+        "forget": timed(lambda: store.forget(client), "forget", client, "--yes"),
         "prune": timed(lambda: store.prune(keep=5), "prune", "--keep", 5, "--yes"),
     }
 

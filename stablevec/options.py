@@ -177,6 +177,7 @@ class Reading(Options):
         default="utf-8", description="Encoding of CSV and JSON files."
     )
     only_dates: bool | None = None  # whether all times were midnights, once a run has found out
+    exact_spaces: bool = True  # whether CSV values keep stray spaces, as in store formats 1 and 2
     cleaning: Cleaning | None = None  # only a text space has one
 
     def updated(self, given: Mapping[str, Any]) -> Self:
@@ -193,10 +194,10 @@ class Reading(Options):
     @classmethod
     def of(cls, given: Mapping[str, Any], text: bool) -> Self:
         """In a text space, the id and the date are looked for but not needed."""
+        start: dict[str, Any] = {}
         if text or any(given.get(name) for name in ("text_column", *Cleaning.options())):
-            start = cls(client_column=None, time_column=None, cleaning=Cleaning.of(given))
-            return start.updated(given)
-        return cls().updated(given)
+            start = {"client_column": None, "time_column": None, "cleaning": Cleaning.of(given)}
+        return cls(exact_spaces=False, **start).updated(given)
 
     def instant(self, when: object) -> datetime | None:
         """A time that users gave, if they gave one, taken in `timezone`."""

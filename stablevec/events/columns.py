@@ -42,7 +42,7 @@ def wanted_by(reading: Reading, extras: Collection[str], present: Collection[str
     return Wanted(
         columns,
         sparse=bool(reading.source),
-        exact_spaces=True,  # a space may have stored names with such spaces
+        exact_spaces=reading.exact_spaces,
         midnights_are_dates=bool(reading.only_dates),
         header=tuple(reading.columns.split(",")) if reading.columns else (),
         **reading.model_dump(include={"where", "encoding", "timezone", "date_order"}),

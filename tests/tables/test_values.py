@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from logs import SMALL, day, log_of, read, rows_in, rows_of, table
 
 from stablevec import InputError, clock
+from stablevec.events.reader import read_events
+from stablevec.options import Reading
 from stablevec.tables import delimited
 from stablevec.tables.columns import Column, Wanted
 from stablevec.tables.ids import read_ids
@@ -242,3 +244,14 @@ def test_a_value_that_is_no_number_is_refused_with_an_example(tmp_path):
     names = ("client_id", "page", "timestamp", "amount")
     with pytest.raises(InputError, match=r'"amount".*as 1200\.5.*row 2'):
         rows_of(saved(tmp_path, "csv", [("c", "p", NOON, n) for n in ("3", "1,200")], names))
+
+
+def test_a_new_space_trims_csv_and_a_released_one_does_not(store, events, tmp_path):
+    rows = [
+        (f"{row['client_id']} ", f" {row['page']}\xa0", row["timestamp"])
+        for row in events.to_pylist()
+    ]
+    file, options = saved(tmp_path, "csv", rows), {"until": day(30), "session_column": "", **SMALL}
+    assert store.train("app", events, **options).train(file, **options).repeated
+    released = Reading.model_validate_json("{}")  # its manifests lack the field
+    assert rows_in(read_events(file, released))[0][:2] == rows[0][:2]

@@ -33,7 +33,7 @@ class UnknownOutcomeError(StablevecError):
 
 
 class GateError(StablevecError):
-    """A refresh's mirror did too badly on held-out anchors. The store is unchanged."""
+    """A refresh would place pages badly, or a snapshot has collapsed. The store is unchanged."""
 
     kind = "gate"
 

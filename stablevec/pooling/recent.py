@@ -18,6 +18,7 @@ from stablevec.events.shards import Shard
 from stablevec.pooling.profile import NEVER, Past, Profile
 
 STATE = ("embedding", "as_of", "first_event", "last_event")  # what a stored row must have
+SECOND = 1_000_000
 
 
 class Start(NamedTuple):
@@ -74,6 +75,9 @@ def _since_lapse(client: Recent, lapse: int) -> Recent | None:
     """The client with only the events that count, in time order. None if they have lapsed."""
     start, times = client.start, client.clicks.times.tolist()
     since, until, last = clock.micros(start.as_of), clock.micros(client.until), start.last_event
+    # Feast cuts `last_event` to whole seconds, which could end a visit too soon.
+    if held := [time for time in times if last < time < min(last + SECOND, since)]:
+        start = start._replace(last_event=(last := max(held)))
     rows: list[int] = []
     for row in sorted(range(len(times)), key=times.__getitem__):
         if since <= times[row] < until:

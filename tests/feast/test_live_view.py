@@ -70,6 +70,8 @@ def random_clients(rng, count=60):
             rows.append((f"x{client}", str(rng.choice(pages)), time, amount))
     edges = [STORED_AT + step * TICK for step in (-400_000, -1, 0, 1)]
     rows += [("edge", "cards:home", time, 5) for time in edges]
+    pause = [STORED_AT + timedelta(seconds=seconds) for seconds in (-600, 1199.9)]
+    rows += [("one long visit", "cards:home", time, 5) for time in pause]
     return table(rows, ("client_id", "page", "timestamp", "amount"))
 
 

@@ -21,6 +21,7 @@ BINS = 256  # of equal length, into which the window is cut
 TRICKLE = 0.01  # of its traffic, that a name may have outside its life, as from old bookmarks
 SURPRISE = 4  # the log-likelihood from which a page's silence is no chance
 MOST_PAGES = 1 << 16
+BUSY_PAGES, MEDIAN_OF_SQUARES = 200, 0.455  # the latter, of a standard normal
 RECENT_SHARE, RECENT_EVENTS = 0.1, 200
 
 
@@ -32,6 +33,7 @@ class Lives(NamedTuple):
     first_rate: np.ndarray  # events for each unit of time, after its start
     last_rate: np.ndarray  # and before its end
     late_rate: np.ndarray  # and after it
+    change: np.ndarray  # the logarithm of its rate in the second half of its life over the first
 
 
 @dataclass(frozen=True)
@@ -81,15 +83,15 @@ class Survey:
         """The share of all events before each edge."""
         return np.append(0, np.cumsum(self.counts.sum(0))) / max(self.events.sum(), 1)
 
-    def time_of(self, elapsed: float) -> int:
+    def time_of(self, elapsed: np.ndarray | float) -> np.ndarray:
         """The last edge by which no more than this share of the events has passed."""
-        return int(self.edges[np.searchsorted(self.elapsed, max(elapsed, 0), "right") - 1])
+        return self.edges[np.searchsorted(self.elapsed, np.maximum(elapsed, 0), "right") - 1]
 
     def recent(self, last_run: clock.Interval) -> np.ndarray:
         """Each page's events in the window's last tenth, or since the last run if that is less."""
-        since = max(self.time_of(1 - RECENT_SHARE), clock.micros(last_run.until))
+        since = max(int(self.time_of(1 - RECENT_SHARE)), clock.micros(last_run.until))
         least = RECENT_EVENTS / max(self.events.sum(), 1)
-        return events_since(self.shards, min(since, self.time_of(1 - least)))
+        return events_since(self.shards, min(since, int(self.time_of(1 - least))))
 
     @cached_property
     def lives(self) -> Lives:
@@ -108,20 +110,31 @@ class Survey:
         first = rate(start, np.searchsorted(elapsed, elapsed[start] + 0.25))
         last = rate(np.searchsorted(elapsed, elapsed[end] - 0.25), end)
         late = after[np.arange(len(end)), end] / np.maximum(1 - elapsed[end], 1 / BINS)
-        return Lives(elapsed[start], elapsed[end], first, last, late)
+        middle = np.searchsorted(elapsed, (elapsed[start] + elapsed[end]) / 2).clip(start, end)
+        change = np.log(rate(middle, end) / rate(start, middle))
+        return Lives(elapsed[start], elapsed[end], first, last, late, change)
 
-    @property
+    @cached_property
+    def volatility(self) -> float:
+        """The variance of the logarithm of a busy page's traffic over time."""
+        return float(np.median(np.square(self.lives.change[:BUSY_PAGES])) / MEDIAN_OF_SQUARES)
+
+    @cached_property
     def newcomers(self) -> np.ndarray:
         """Whether each of the `rows` lacks a vector, and started within the window."""
         return (self.stored[self.rows] < 0) & (self.lives.start > 0)
 
     @property
+    def elapsed_at_arrival(self) -> float:
+        return self.elapsed[np.searchsorted(self.edges, self.arrival)]
+
+    @cached_property
     def arrival(self) -> int:
         """The time by which the `newcomers` with half of their events had started."""
         starts, events = self.lives.start[self.newcomers], self.events[self.rows][self.newcomers]
         if not len(starts):
             return int(self.edges[0])
-        return self.time_of(np.quantile(starts, 0.5, weights=events, method="inverted_cdf"))
+        return int(self.time_of(np.quantile(starts, 0.5, weights=events, method="inverted_cdf")))
 
 
 def events_since(shards: Shards, start: int) -> np.ndarray:

@@ -1,97 +1,69 @@
-"""What pages leave in a log before and after a change of names, and how alike two traces are."""
+"""What pages leave in a log: who visits them, and which pages are seen around them."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
+from operator import add
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from scipy.sparse import csr_array, vstack
+from scipy.sparse import csr_array, eye_array, hstack, vstack
 
+from stablevec.compute.sparse import others_only
 from stablevec.events.shards import Shard
 from stablevec.placement.survey import Survey
 from stablevec.training.pairs import count_pairs
 
-MOST_EVENTS = 2_000_000  # a larger log is traced on some of its clients
-CONTEXT = 3
-RIVALS = 10  # a likeness counts only as far as it exceeds that of so many nearest others
+# A larger log is traced on some of its clients: so many events, or so many for each traced page.
+MOST_EVENTS, PAGE_EVENTS = 1_000_000, 80
+CONTEXT = 8
 
 
 class Traces(NamedTuple):
-    """Each has a row for each page before the change, and then one for each page after it."""
+    """Damped counts, with a row for each traced page. The pages in columns are the survey's rows."""
 
-    visits: csr_array  # by client
-    pairs: csr_array  # with the pages near it in sessions, whose columns are numbered likewise
-
-
-def trace(survey: Survey, changes: np.ndarray) -> Traces:
-    """An event on one of the `survey`'s rows is after the change from that row's time on."""
-    size, pages = len(survey.rows), len(survey.events)
-    number, times = np.full(pages, 2 * size), np.full(pages, 2**62)
-    number[survey.rows], times[survey.rows] = np.arange(size), changes
-    share = MOST_EVENTS / survey.events.sum()
-    visits, pairs = list[csr_array](), csr_array((2 * size, 2 * size), dtype=np.int64)
-    for each in survey.shards.parts.map(partial(_trace, number, times, size, share)):
-        visits, pairs = [*visits, each.visits], pairs + each.pairs
-    return Traces(vstack(visits).T.tocsr(), pairs.sorted_indices())
+    clients: csr_array
+    near: csr_array  # the pages within `CONTEXT` steps in a session
+    previous: csr_array
+    following: csr_array
 
 
-def _trace(number: np.ndarray, times: np.ndarray, size: int, share: float, shard: Shard) -> Traces:
-    shard = shard.sample(share)
-    sided = number[shard["page"]] + size * (shard["time"] >= times[shard["page"]])
-    entries = np.ones(len(shard), np.int32), sided, shard.offsets
-    visits = csr_array(entries, shape=(len(shard.clients), 2 * size + 1), copy=True)
-    visits.sum_duplicates()
-    columns = shard.columns | {"page": sided.astype(np.int32)}
-    halves = replace(shard, pages=pa.nulls(2 * size + 1, pa.string()), columns=columns)
-    return Traces(visits[:, :-1], count_pairs(halves, np.arange(2 * size), CONTEXT))
+def trace(survey: Survey, whole: np.ndarray, halved: np.ndarray, cuts: np.ndarray) -> Traces:
+    """The rows are the `whole` pages, the `halved` ones before their `cuts`, and those after."""
+    size, tokens = len(survey.rows), len(survey.rows) + len(halved)
+    # An event's token is its page's row, unless it is after the cut. One more token is for the rest.
+    early, late = np.full((2, len(survey.events)), tokens, np.int32)
+    early[survey.rows], late[survey.rows[halved]] = np.arange(size), np.arange(size, tokens)
+    cut = np.full(len(survey.events), 2**62)
+    cut[survey.rows[halved]] = cuts
+    each = eye_array(tokens, dtype=np.float32, format="csr")
+    page_of = vstack([each[:size, :size], each[halved][:, :size]], "csr")
+    rows = vstack([page_of.T.tocsr()[whole], each[halved], each[size:]], "csr")
+
+    share = max(MOST_EVENTS, PAGE_EVENTS * len(whole)) / survey.events.sum()
+    sample = survey.shards.parts.map(partial(Shard.sample, share=share))
+    clients, *others = zip(*sample.map(partial(_count, early, late, cut, rows)), strict=True)
+    pages = np.concatenate([whole, halved, halved])
+    near, previous, following = (others_only(reduce(add, n) @ page_of, pages) for n in others)
+    counts = hstack(clients, "csr"), near / (CONTEXT / 2), previous, following
+    return Traces(*(count.astype(np.float32).log1p() for count in counts))
 
 
-@dataclass(frozen=True)
-class Side:
-    """Pages' traces on one side of the change. Each is its row less `total` times `usual`."""
+def _count(
+    early: np.ndarray, late: np.ndarray, cut: np.ndarray, rows: csr_array, shard: Shard
+) -> Traces:
+    """Plain counts for the `rows`, each of which sums some tokens."""
+    page, size = shard["page"], rows.shape[1]
+    tokens = np.where(shard["time"] < cut[page], early[page], late[page])
 
-    rows: csr_array
-    totals: np.ndarray
-    usual: np.ndarray
-    lengths: np.ndarray
+    def counted(token: np.ndarray, column: np.ndarray, width: int) -> csr_array:
+        return csr_array((np.ones(len(token), np.int32), (token, column)), (size + 1, width))[:size]
 
-
-def sides(after: csr_array, before: csr_array, doubt: float) -> tuple[Side, Side]:
-    """Only the columns that both have count, and a rare one counts for more.
-
-    A row that rests on few columns may agree with another by chance. One with `doubt` of them is
-    taken to be half noise.
-    """
-    masses = after.sum(0), before.sum(0)
-    shared = (masses[0] > 0) & (masses[1] > 0)
-    weights = np.where(shared, (sum(masses) + 1e-9) ** -0.25, 0).astype(np.float32)
-
-    def side(matrix: csr_array, mass: np.ndarray) -> Side:
-        rows, totals = matrix.multiply(weights).tocsr(), matrix @ shared.astype(np.float32)
-        rows.eliminate_zeros()
-        usual, squares = mass * weights / max(mass[shared].sum(), 1e-9), rows.power(2)
-        squared = squares.sum(1) - 2 * totals * (rows @ usual) + totals**2 * (usual @ usual)
-        columns = squares.sum(1) ** 2 / (squares.power(2).sum(1) + 1e-20)
-        lengths = np.sqrt(np.maximum(squared, 1e-6) * (1 + doubt / (columns + 1e-3)))
-        return Side(rows, totals, usual, lengths)
-
-    return side(after, masses[0]), side(before, masses[1])
-
-
-def likeness(after: Side, before: Side, new: np.ndarray, old: np.ndarray) -> np.ndarray:
-    """The cosine between each of the `new` rows and each of the `old`."""
-    ours, theirs = after.rows[new], before.rows[old]
-    products = (ours @ theirs.T).toarray()
-    products -= np.outer(after.totals[new], theirs @ after.usual)
-    by_chance = ours @ before.usual - after.totals[new] * (after.usual @ before.usual)
-    products -= np.outer(by_chance, before.totals[old])
-    return products / after.lengths[new, None] / before.lengths[old]
-
-
-def beyond_rivals(cosines: np.ndarray) -> np.ndarray:
-    """Some pages are like many others, which says little (CSLS; Conneau et al., 2018)."""
-    count = min(RIVALS, *cosines.shape)
-    of_rows = np.partition(cosines, -count, 1)[:, -count:].mean(1)
-    of_columns = np.partition(cosines.T, -count, 1)[:, -count:].mean(1)
-    return cosines - (of_rows[:, None] + of_columns) / 2
+    client = np.repeat(np.arange(len(shard.clients), dtype=np.int32), np.diff(shard.offsets))
+    goes_on = ~shard["opens"][1:]
+    steps = counted(tokens[:-1][goes_on], tokens[1:][goes_on], size + 1)[:, :size]
+    columns = shard.columns | {"page": tokens}
+    tokenized = replace(shard, pages=pa.nulls(size + 1, pa.string()), columns=columns)
+    near = count_pairs(tokenized, np.arange(size), CONTEXT)
+    visits = counted(tokens, client, len(shard.clients))
+    return Traces(*(rows @ each for each in (visits, near, steps.T, steps)))

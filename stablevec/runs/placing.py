@@ -82,7 +82,8 @@ class Placer:
             return lineage
         frozen, trained, least = self.frozen, self.history.trained, self.placing.min_certainty
         if least < 1:
-            lineage = lineage.with_successors(frozen, survey, find_successors(survey), least)
+            successors = find_successors(survey, np.flatnonzero(frozen.errors))
+            lineage = lineage.with_successors(frozen, survey, successors, least)
         rows = [frozen.roots[frozen.rows[each.sources[0]]] for each in lineage.renamed]
         names = pa.array([each.page for each in lineage.renamed], pa.string())
         renamed = np.array([*rows, -1])[positions(survey.shards.pages, names)]

@@ -72,12 +72,13 @@ def test_a_page_that_lived_long_beside_another_is_no_successor(app, store, log):
     assert "p0" not in inferred(store)
 
 
-def test_the_search_in_blocks_and_shards_changes_no_pair(app, log, monkeypatch):
+def test_shards_and_the_shortcuts_of_a_large_search_change_no_pair(app, log, monkeypatch):
     events = with_new_names(log, opaque(PAGES[::2]), 45)
     whole = app.refresh(events, dry_run=True, threads=1).decisions
     assert app.refresh(events, dry_run=True, memory_limit="1MB").decisions == whole
-    monkeypatch.setattr("stablevec.placement.successors.BLOCK", 8)
-    monkeypatch.setattr("stablevec.placement.successors.CANDIDATES", 20)
+    monkeypatch.setattr("stablevec.placement.likeness.SHORTLIST", 12)
+    monkeypatch.setattr("stablevec.placement.likeness.LEAST_WORK", 0)
+    monkeypatch.setattr("stablevec.placement.likeness.ROW_WORK", 200)
     rows = app.refresh(events, dry_run=True).decisions.to_pylist()
     found = {row["sources"][0]: row["page"] for row in rows if row["origin"] == "renamed"}
     assert len(found) > 20

@@ -14,8 +14,11 @@ from stablevec.placement.task import Task
 from stablevec.training.model import Model
 from stablevec.training.screen import Screen
 
-LEAST_SHARE = 0.5  # of the recent events on known pages, that the anchors should have
+# Of the recent events on known pages: what exact anchors need to serve alone, and what all need.
+EXACT_SHARE, LEAST_SHARE = 0.85, 0.5
 LEAST_ANCHORS = 20
+WELL_PLACED = 0.45  # an expected relative error
+STRANDED = 0.05  # of the recent events, on known pages
 FEW_PROBES, MOST_PROBES = 50, 200
 TRIAL_EVENTS = 1_000_000
 
@@ -31,6 +34,7 @@ class Anchors:
     probes: tuple[str, ...] = ()
     start: int = 0  # microseconds
     share: float = 1  # of the clients, on whom the trial model is trained
+    stranded: bool = False  # whether they had all but stopped when the new pages came
 
     def trial(self, screen: Screen) -> Screen:
         """What the trial model may learn from."""
@@ -38,17 +42,19 @@ class Anchors:
 
 
 def best_placed(frozen: Frozen, recent: np.ndarray) -> np.ndarray:
-    """The pages whose vectors are exact and, only if those have too little traffic, the next best.
+    """The pages whose vectors are exact and, once those lose traffic, the well-placed ones.
 
-    `recent` has each page's events. Errors thus add up only as fast as pages are really replaced.
+    `recent` has each page's events. If those too have little, the next best join them.
     """
-    order = np.argsort(frozen.errors, kind="stable")
+    order, exact = np.argsort(frozen.errors, kind="stable"), frozen.errors == 0
     traffic, visited = np.cumsum(recent[order]), np.cumsum(recent[order] > 0)
     enough = (traffic >= LEAST_SHARE * traffic[-1]) & (visited >= min(LEAST_ANCHORS, visited[-1]))
-    if (count := enough.argmax() + 1) <= (exact := np.count_nonzero(frozen.errors == 0)):
-        return order[:exact]
+    count = enough.argmax() + 1
+    if count <= exact.sum() and recent[exact].sum() >= EXACT_SHARE * traffic[-1]:
+        return np.flatnonzero(exact)
+    chosen = order[: max(count, np.count_nonzero(frozen.errors <= WELL_PLACED * frozen.spread))]
     # With such turnover a fresh model learns when a page lived, so only the living can anchor.
-    return order[:count][recent[order[:count]] > 0]
+    return chosen[recent[chosen] > 0]
 
 
 def choose_anchors(
@@ -60,12 +66,14 @@ def choose_anchors(
         return np.bincount(identity + 1, events, len(frozen.pages) + 1)[1:].astype(np.int64)
 
     start = max(survey.arrival, trained)
-    total, recent = map(by_stored_page, (survey.events, events_since(survey.shards, start)))
+    lately = events_since(survey.shards, start)
+    total, recent = map(by_stored_page, (survey.events, lately))
     rows = best_placed(frozen, recent if recent.any() else total)
     share = min(TRIAL_EVENTS / survey.events.sum(), 1)
     active = np.random.default_rng(seed).permutation(rows[recent[rows] * share >= min_count])
     count = min(max(len(active) // 5, min(len(active) // 3, FEW_PROBES)), MOST_PROBES)
-    return Anchors(rows, tuple(frozen.names[row] for row in active[:count]), start, share)
+    stranded = len(active) < LEAST_ANCHORS and recent.sum() < STRANDED * lately.sum()
+    return Anchors(rows, tuple(frozen.names[row] for row in active[:count]), start, share, stranded)
 
 
 def mirror_task(

@@ -18,9 +18,7 @@ from stablevec.placement.traces import Traces, trace
 
 TRACE_WEIGHT, NAME_WEIGHT = 5.5, 1  # log-odds, if a likeness is twice that of the pair's rivals
 MOST_EVIDENCE = 14  # in log-odds: no likeness outweighs the wrong time or traffic
-LONGEST_GAP = (
-    0.1  # between a page's end and its successor's start, either way, in the survey's time
-)
+LONGEST_GAP = 0.1  # from a page's end to its successor's start, or back, in the survey's time
 DOUBT = 10
 CONTROLS = 384
 SIBLINGS = 3
@@ -135,7 +133,7 @@ class Search:
 
     @cached_property
     def _places(self) -> tuple[Places, Places]:
-        """A page is shortlisted with those of its time and traffic, and none that lived beside it."""
+        """A page is shortlisted with those of its time and traffic, not those alive with it."""
         lives, staying = self.survey.lives, self._staying
 
         def places(
@@ -169,7 +167,7 @@ class Search:
 
     @cached_property
     def _crowding(self) -> np.ndarray:
-        """The more pages have a new page's traffic, or start at an old one's end, the less it says."""
+        """The more pages share a page's traffic, or start at its end, the less that says."""
         new, old = (pages[:: len(pages) // 128 + 1] for pages in (self.new, self.old))
         crowding = np.ones((2, len(self.survey.rows)))
         crowding[0, self.new] = self._traffic(self.new[:, None], old).mean(1)

@@ -163,7 +163,7 @@ def _search(
                 count += last_met_by[other] != row
                 last_met_by[other] = row
                 sums[other, kind] += value * held[entry]
-        scores, worst = np.full(found.shape[1], -1e9), 0
+        scores, worst = np.full(found.shape[1], -1e9), np.int64(0)
         for other in met[:count]:
             score = -abs(points[row, 0] - other_points[other, 0])
             score -= abs(points[row, 1] - other_points[other, 1])
@@ -175,6 +175,6 @@ def _search(
                 scores[worst], found[row, worst] = score, other
                 for kind in range(sums.shape[1]):
                     cosines[row, worst, kind] = sums[other, kind]
-                worst = scores.argmin()
+                worst = np.int64(scores.argmin())
             for kind in range(sums.shape[1]):
                 sums[other, kind] = 0

@@ -7,6 +7,7 @@ from typing import Self
 from stablevec import clock
 from stablevec.placement.anchors import Anchors
 from stablevec.placement.decisions import Decision, Frozen
+from stablevec.placement.period import Period
 from stablevec.placement.successors import Successor
 from stablevec.placement.survey import Survey
 from stablevec.training.screen import Screen
@@ -18,6 +19,7 @@ class Lineage:
     renamed_events: int = 0  # of the window, under the new names
     doubtful: Mapping[str, Successor] = field(default_factory=dict)  # too unsure to be renamed
     anchors: Anchors | None = None
+    period: Period | None = None
 
     @classmethod
     def declared(cls, frozen: Frozen, sources: Mapping[str, str], events: int = 0) -> Self:

@@ -60,7 +60,7 @@ def place_new(
             "Otherwise train a new space."
         )
     task = mirror_task(model, frozen, rows[rows < census.size], placing, lineage.anchors)
-    if len(task.pages):
+    if len(task.pages) and not (lineage.anchors and lineage.anchors.stranded):
         rehearsal = (
             mirror_task(trial, frozen, rows[:0], placing, lineage.anchors) if trial else None
         )
@@ -162,7 +162,8 @@ def _sum_up(
     placed = [decision for decision in decisions if decision.origin]
     pending = [decision for decision in decisions if not decision.origin]
     events = census.events - census.earlier
-    covered, total = events[known].sum(), events.sum()
+    total = lineage.period.window_events - census.bots if lineage.period else events.sum()
+    covered = total - events[~known].sum()
     gained = events[[decision.row for decision in placed]].sum()
     placed += lineage.renamed
     scores = PageScores(

@@ -13,7 +13,7 @@ from stablevec.progress import progress
 MOST_ROUNDS = 16
 LEAST_GROWTH = 1.05  # of the likely pairs, for which another round is made
 # What the odds are multiplied by: to bridge neighbours, to weigh predecessors, and to be sure.
-BOLD, FAIR, CAREFUL = 4, 0.4, 0.2
+BOLD, FAIR, CAREFUL = 4, 0.4, 0.1
 UNLIKE_WEIGHT = 60  # against a pair whose neighbours differ more than a page's own do over time
 # What a pair needs to be called a rename, however good its odds.
 LEAST_EVENTS, MOST_RATIO, MOST_LEFT = 10, 3, 0.05
@@ -97,7 +97,7 @@ def _renamed_share(search: Search, found: Candidates, chances: np.ndarray) -> fl
 
 
 def _made_up(found: Candidates, chances: np.ndarray, floors: np.ndarray) -> bool:
-    """Whether wrong pairs have built on each other: only one right pair in ten is below its floor."""
+    """Whether wrong pairs built on each other. Of right ones, a tenth are below their floor."""
     below = _lacking(found, floors)[chances > 0.9] > 0
     return bool(below.sum() > len(below) / 5 + np.sqrt(len(below)))
 

@@ -20,7 +20,7 @@ CONTEXT = 8
 
 
 class Traces(NamedTuple):
-    """Damped counts, with a row for each traced page. The pages in columns are the survey's rows."""
+    """Damped counts, with a row for each traced page. Pages in columns are the survey's rows."""
 
     clients: csr_array
     near: csr_array  # the pages within `CONTEXT` steps in a session
@@ -31,7 +31,7 @@ class Traces(NamedTuple):
 def trace(survey: Survey, whole: np.ndarray, halved: np.ndarray, cuts: np.ndarray) -> Traces:
     """The rows are the `whole` pages, the `halved` ones before their `cuts`, and those after."""
     size, tokens = len(survey.rows), len(survey.rows) + len(halved)
-    # An event's token is its page's row, unless it is after the cut. One more token is for the rest.
+    # An event's token is its page's row, unless it is after the cut. Other pages share one more.
     early, late = np.full((2, len(survey.events)), tokens, np.int32)
     early[survey.rows], late[survey.rows[halved]] = np.arange(size), np.arange(size, tokens)
     cut = np.full(len(survey.events), 2**62)

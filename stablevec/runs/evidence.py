@@ -13,6 +13,7 @@ from stablevec.events.batch import NO_NAMES
 from stablevec.events.windows import WindowEvents
 from stablevec.exchange.reading import Outside
 from stablevec.options import Admission, Reading, Training
+from stablevec.placement.period import Period
 from stablevec.results import PageRun, Window
 from stablevec.runs.dates import REFRESH_WINDOW
 from stablevec.runs.page_tables import first_names
@@ -59,6 +60,7 @@ class Evidence:
         admission: Admission,
         training: Training,
         screen: Screen | None = None,
+        period: Period | None = None,
     ) -> Model:
         """The outside vectors if there are any, and else a model to be trained on the events.
 
@@ -70,6 +72,7 @@ class Evidence:
         if self.events:
             earlier = NO_BACKLOG if self.outside else _backlog(history, self.window, screen)
             shards, text = self.events.shards, self.window.text
+            shards = period.events(shards) if period else shards
             seen = take_census(shards, admission, training, text, screen, earlier)
         if not self.outside:
             nothing = np.empty((0, training.dim), np.float32)

@@ -12,6 +12,7 @@ from stablevec.options import Admission, Placing
 from stablevec.placement.anchors import choose_anchors
 from stablevec.placement.decisions import Decisions, Frozen
 from stablevec.placement.lineage import Lineage
+from stablevec.placement.period import Period
 from stablevec.placement.place import place_new
 from stablevec.placement.renames import Declared
 from stablevec.placement.successors import find_successors
@@ -40,7 +41,11 @@ class Placer:
             lineage = self._inferred(lineage, survey)
         screen, anchors = lineage.applied_to(self.screen, self.frozen), lineage.anchors
         model = partial(
-            self.given.model, self.history, self.admission, self.history.trained.training
+            self.given.model,
+            self.history,
+            self.admission,
+            self.history.trained.training,
+            period=lineage.period,
         )
         trial = model(anchors.trial(screen)) if anchors and anchors.probes else None
         decisions = place_new(model(screen), self.frozen, self.placing, lineage, trial)
@@ -91,7 +96,7 @@ class Placer:
         anchors = choose_anchors(
             frozen, survey, identity, until, self.admission.min_count, trained.training.seed
         )
-        return replace(lineage, anchors=anchors)
+        return replace(lineage, anchors=anchors, period=Period.of(survey, identity, frozen.pages))
 
     def _recent_coverage(self, survey: Survey, decisions: Decisions) -> float | None:
         recent = survey.recent(self.history.last_run.window.interval)

@@ -2,11 +2,14 @@
 
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from functools import partial, reduce
+from operator import add
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.sparse import csr_array
 from scipy.special import fdtrc
 from threadpoolctl import threadpool_limits
 
@@ -14,23 +17,26 @@ from stablevec.clock import Interval
 from stablevec.compute.arrays import positions
 from stablevec.errors import InputError
 from stablevec.events.fingerprints import hash_names
+from stablevec.events.machine import Machine
 from stablevec.events.reader import FOR_TRAINING, read_events
-from stablevec.events.shards import Shard
+from stablevec.events.shards import Shard, Shards
+from stablevec.events.windows import WindowEvents
 from stablevec.keywords import WindowOptions
 from stablevec.options import Placing
 from stablevec.placement.anchors import mirror_task
 from stablevec.placement.company import company
 from stablevec.placement.decisions import Frozen
 from stablevec.placement.mirror import MIN_ANCHORS, mirror_pages
+from stablevec.placement.survey import total_visits
 from stablevec.progress import progress
 from stablevec.results import MirrorScore, Window
 from stablevec.runs import checks
 from stablevec.runs.evidence import Evidence
 from stablevec.runs.page_tables import first_names, frozen_space
+from stablevec.runs.resources import machine_for
 from stablevec.storage.history import History
 from stablevec.storage.schemas import from_lists
 from stablevec.tables import Source
-from stablevec.training.census import count_visits
 from stablevec.training.pairs import count_pairs
 from stablevec.training.screen import Screen
 
@@ -74,19 +80,29 @@ class Drift:
 
 def find_drift(history: History, source: Source, options: WindowOptions) -> Drift:
     checks.check_used(options, history.trained.reading, FOR_TRAINING)
+    with machine_for(source, {}) as machine, threadpool_limits(1):
+        return _judge(history, _recent_events(history, source, options, machine))
+
+
+def _recent_events(
+    history: History, source: Source, options: WindowOptions, machine: Machine
+) -> WindowEvents:
     reading = history.trained.reading.updated(options)
     since, until = map(reading.instant, (options.get("since"), options.get("until")))
-    log = read_events(source, reading, since, until)
+    log = read_events(source, reading, since, until, machine)
     until = until or log.end
     # The events that the space has already learned from would only dilute a change.
     learned = [
         run.window.until for run, _ in history.standing() if until - run.window.until > LEAST_WINDOW
     ]
     (events,) = log.cut([Interval(since or max(learned, default=log.first), until)])
+    return events
+
+
+def _judge(history: History, events: WindowEvents) -> Drift:
     frozen, last = frozen_space(history), history.last_run
-    (shard,) = Screen(first_names=first_names(history)).events(events.shards).parts
-    with threadpool_limits(1):
-        found = _measure(history, shard, events.window, frozen)
+    shards = Screen(first_names=first_names(history)).events(events.shards).kept_if_free()
+    found = _measure(history, shards, events.window, frozen)
     if found.tested or found.verdict == "train a new space":
         return found
     # Imported pages have no company on record, but the gate can tell if the space fits the log.
@@ -94,8 +110,7 @@ def find_drift(history: History, source: Source, options: WindowOptions) -> Drif
     task = mirror_task(fresh, frozen, np.empty(0, np.int64), Placing())
     if len(task.anchors) < MIN_ANCHORS:
         raise InputError(f"These are too few events to judge drift by ({events.window}).")
-    with threadpool_limits(1):
-        score = mirror_pages(task).score
+    score = mirror_pages(task).score
     fits = score.passes(task.placing.max_error)
     return replace(found, mirror=score, verdict=found.verdict if fits else "train a new space")
 
@@ -108,23 +123,23 @@ def _baseline(history: History) -> pa.Table:
     return counts.take(rows).append_column("company", stored["profile"])
 
 
-def _measure(history: History, events: Shard, window: Window, frozen: Frozen) -> Drift:
+def _measure(history: History, events: Shards, window: Window, frozen: Frozen) -> Drift:
     baseline, last = _baseline(history), history.last_run
-    (visits, clients, _), row = count_visits(events), positions(events.pages, frozen.pages)
+    (visits, clients, _), row = total_visits(events), positions(events.pages, frozen.pages)
     known = np.flatnonzero((row >= 0) & (visits > 0))
-    total, admission = len(events), last.admission
+    known = known[np.argsort(row[known])]  # so that no sum depends on how the events were read
+    total, admission = int(visits.sum()), last.admission
     # A page just over the threshold now may have been just under it then, by chance alone.
     overdue = visits * (last.window.events.used or total) / total >= 3 * admission.min_count
     placeable = (visits >= admission.min_count) & (clients >= admission.min_clients)
-    new = np.where((row < 0) & placeable, visits, 0) / total
+    new = np.where((row < 0) & placeable, visits, 0)
 
     then = positions(events.pages.take(known), baseline["page"])
     testable = np.flatnonzero((then >= 0) & (clients[known] >= LEAST_CLIENTS))
     shift, p_value = np.zeros((2, len(testable)))
     if len(testable) > 1:
-        group = hash_names(events.clients) // 2 % GROUPS
         vectors, context = frozen.embeddings[row[known]], last.training.context
-        sums, weights = _company_by_group(events, group, known, vectors, context, testable)
+        sums, weights = _company_by_group(events, known, vectors, context, testable)
         before = baseline.take(then[testable])
         now = (counts[known[testable]] for counts in (visits, clients))
         ratios = [
@@ -137,7 +152,9 @@ def _measure(history: History, events: Shard, window: Window, frozen: Frozen) ->
     pages = known[testable[flagged]]
     changed = {"page": events.pages.take(pages), "events": visits[pages]}
     changed_share = visits[pages].sum() / total
-    lesser: Literal["fine", "refresh"] = "refresh" if new[overdue].sum() > REFRESH_ABOVE else "fine"
+    lesser: Literal["fine", "refresh"] = (
+        "refresh" if new[overdue].sum() > REFRESH_ABOVE * total else "fine"
+    )
     coverage, stored = float(visits[known].sum() / total), row[known]
     anchors = np.count_nonzero(visits[known] >= (admission.min_count if coverage < 0.5 else 1))
     few_known = anchors < min(MIN_ANCHORS, len(frozen.pages))
@@ -149,7 +166,7 @@ def _measure(history: History, events: Shard, window: Window, frozen: Frozen) ->
         changed=pa.table(changed | {"shift": shift[flagged], "p_value": p_value[flagged]}),
         tested=len(testable),
         changed_share=float(changed_share),
-        new_share=float(new.sum()),
+        new_share=float(new.sum() / total),
         coverage_then=last.coverage,
         coverage_now=coverage,
         wear=wear,
@@ -158,8 +175,7 @@ def _measure(history: History, events: Shard, window: Window, frozen: Frozen) ->
 
 
 def _company_by_group(
-    events: Shard,
-    group: np.ndarray,
+    events: Shards,
     known: np.ndarray,
     vectors: np.ndarray,
     context: int,
@@ -169,12 +185,17 @@ def _company_by_group(
     sums, weights = [], []
     with progress("Measuring drift", GROUPS) as advance:
         for number in range(GROUPS):
-            pairs = count_pairs(events.of_clients(group == number), known, context)
+            pairs = reduce(add, events.parts.map(partial(_pairs_of_group, number, known, context)))
             total, weight = company(pairs, vectors, np.ones(len(known)))
             sums.append(total[wanted].astype(np.float32))
             weights.append(weight[wanted].astype(np.float32))
             advance(1)
     return np.stack(sums, 1), np.stack(weights, 1)
+
+
+def _pairs_of_group(number: int, pages: np.ndarray, context: int, shard: Shard) -> csr_array:
+    in_group = hash_names(shard.clients) // 2 % GROUPS == number
+    return count_pairs(shard.of_clients(in_group), pages, context).astype(np.int64)
 
 
 def _test(

@@ -10,13 +10,13 @@ from threadpoolctl import threadpool_limits
 
 from stablevec.compute.arrays import positions
 from stablevec.compute.neighbours import nearest
-from stablevec.events.machine import Machine
 from stablevec.keywords import MirrorOptions
 from stablevec.options import LINEAR_MIRRORS
 from stablevec.placement.anchors import mirror_task
 from stablevec.placement.mirror import MIRRORS, mirror_pages
 from stablevec.runs.page_tables import frozen_space
 from stablevec.runs.refresh import Refresh
+from stablevec.runs.resources import machine_for
 from stablevec.storage.history import History
 from stablevec.tables import Source
 
@@ -32,8 +32,9 @@ def compare_mirrors(
     mirrors = mirrors or [*MIRRORS]
     neural = any(mirror not in LINEAR_MIRRORS for mirror in mirrors)  # which take `loss`
     refresh = Refresh(history, None, {**options, "mirror": "gru" if neural else "ridge"})
-    (evidence,) = refresh.read(source, Machine())
-    model = evidence.model(history, refresh.admission, history.trained.training)
+    with machine_for(source, {}) as machine:
+        (evidence,) = refresh.read(source, machine)
+        model = evidence.model(history, refresh.admission, history.trained.training)
     frozen, placing = frozen_space(history), refresh.placing
     placings = [placing.updated({"mirror": mirror}) for mirror in mirrors]
     task, space = mirror_task(model, frozen, np.empty(0, np.int64), placing), frozen.embeddings

@@ -60,8 +60,8 @@ def find_successors(survey: Survey, estimated: np.ndarray) -> list[Successor]:
             return []
         # Two pages that are always seen together would confirm each other even if swapped.
         checked = search.candidates(search.without_siblings(), bridges)
-    chances = _chances(_against_floors(found, 0.8 * search.floors), share, FAIR)
-    rechecked = _chances(_against_floors(checked, search.floors), share, CAREFUL)
+    chances = _chances(_against_floors(found, search.floors), share, FAIR)
+    rechecked = _chances(checked, share, CAREFUL)
     return _successors(survey, found, chances, _as_matrix(checked, rechecked, size))
 
 

@@ -51,12 +51,8 @@ class Survey:
     @classmethod
     def of(cls, shards: Shards, until: int, admission: Admission, screen: Screen) -> Self:
         """Of the events before `until` that pass the `screen`."""
-
-        def combined(one: tuple[np.ndarray, ...], other: tuple[np.ndarray, ...]) -> tuple:
-            return one[0] + other[0], one[1] + other[1], np.minimum(one[2], other[2])
-
         shards = screen.events(shards).kept_if_free()
-        events, clients, first_seen = reduce(combined, shards.parts.map(count_visits))
+        events, clients, first_seen = total_visits(shards)
         stored = positions(shards.pages, screen.stored)
         wanted = screen.named(shards.pages, clients, admission) | (stored >= 0) & (events > 0)
         keys = pa.table({"events": -events, "page": shards.pages})
@@ -135,6 +131,15 @@ class Survey:
         if not len(starts):
             return int(self.edges[0])
         return int(self.time_of(np.quantile(starts, 0.5, weights=events, method="inverted_cdf")))
+
+
+def total_visits(shards: Shards) -> tuple[np.ndarray, ...]:
+    """Each page's events, its distinct clients, and the time of its first event."""
+
+    def combined(one: tuple[np.ndarray, ...], other: tuple[np.ndarray, ...]) -> tuple:
+        return one[0] + other[0], one[1] + other[1], np.minimum(one[2], other[2])
+
+    return reduce(combined, shards.parts.map(count_visits))
 
 
 def events_since(shards: Shards, start: int) -> np.ndarray:

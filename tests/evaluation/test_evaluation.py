@@ -24,6 +24,7 @@ from stablevec.demo import bank
 from stablevec.evaluation.baselines import rfm
 from stablevec.evaluation.labels import read_targets
 from stablevec.evaluation.thresholds import calibrate
+from stablevec.events.shards import Shard
 from stablevec.options import Reading
 from stablevec.placement.decisions import Frozen
 
@@ -46,6 +47,19 @@ def test_drift_is_quiet_on_another_sample(sections):
 def test_drift_finds_the_pages_that_moved_though_old_events_come_too(sections):
     found = sections.drift(pa.concat_tables([sections_log(12), later(moved=["0:1", "5:5"])]))
     assert (found.verdict, sorted(found.changed["page"].to_pylist())) == ("fine", ["0:1", "5:5"])
+
+
+def test_drift_and_the_mirrors_are_the_same_in_little_memory(sections, monkeypatch):
+    def judged():
+        return sections.drift(events), sections.evaluate_mirror(events, mirrors=["svd"])
+
+    events, counts = later(moved=["0:1"]), []
+    whole, sort = judged(), Shard.in_sessions
+    monkeypatch.setattr("stablevec.runs.resources.usual_memory", lambda: 100_000)
+    monkeypatch.setattr("stablevec.events.machine.LEAST_SHARD", len(events) // 2)
+    monkeypatch.setattr(Shard, "in_sessions", lambda s, gap: counts.append(len(s)) or sort(s, gap))
+    assert judged() == whole
+    assert max(counts) < len(events)
 
 
 def test_drift_just_after_a_refresh_looks_back_to_the_version_before(grown, events):

@@ -106,6 +106,13 @@ def test_the_gate_refuses_to_leave_the_recent_traffic_unplaced(app, log):
     assert app.refresh(events, max_unplaced=1, allow_partial=True).scores.recent_coverage == 0
 
 
+def test_pages_are_not_mirrored_from_anchors_that_stopped_before_they_came(app, log):
+    """A few sessions span the redesign, which is too little to map one side to the other."""
+    events = with_new_names(log, opaque(PAGES), 45 + 2.5 / 86400)
+    with pytest.raises(GateError, match="leaves 100% of the recent events"):
+        app.refresh(events, min_certainty=1)
+
+
 def test_later_pages_become_anchors_when_the_first_are_gone(store):
     """Each month a sixth of the pages are replaced, and no rename is looked for."""
     events, names = linked_log(0, 270), dict(zip(PAGES, PAGES, strict=True))
@@ -114,8 +121,12 @@ def test_later_pages_become_anchors_when_the_first_are_gone(store):
         events = with_new_names(events, new, 30 * month)
         names = {page: new.get(name, name) for page, name in names.items()}
     space = store.train("app", events, until=day(30), dim=16)
-    runs = space.refresh(events, every="30d", until=day(270), window="60d", min_certainty=1)
-    assert runs[-1].coverage > 0.99
-    assert runs[0].scores.mirror.relative_error < runs[-1].scores.mirror.relative_error
-    assert true_error(space, names, events) < 0.6
+    runs = space.refresh(events, every="30d", until=day(270), min_certainty=1)
+    recent = pc.mean(pc.is_in(events["page"], space.pages(version=runs[-2].version)["page"]))
+    assert (runs[-1].scores.coverage_before, runs[-1].coverage) == pytest.approx(
+        (recent.as_py(), 1)
+    )
+    assert true_error(space, names, events) < 0.4
+    reported = runs[-1].scores.mirror.relative_error
+    assert reported == pytest.approx(true_error(space, names, events), abs=0.15)
     assert 0 < space.drift(events, until=day(90)).wear < space.drift(events).wear

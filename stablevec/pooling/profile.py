@@ -24,7 +24,7 @@ NEVER = -(2**62)  # the time of the last event of a client who has had none
 HOUR = clock.DAY // 24
 VISIT_GAP = HOUR // 2
 RECENT = 14  # the half-life of recent interests, in days
-GRACE = 60  # days added to each tenure, so that a first visit is not taken for a high rate
+GRACE = 50  # days added to each tenure, so that a first visit is not taken for a high rate
 BANDS = {"band": 8, "recent_band": 5}  # into how many equally common ranges amounts are sorted
 CLIENT_WORK = 64  # a client's row costs as much as so many events
 

@@ -29,7 +29,7 @@ def plain_profile(rows, method, as_of):
     sums, peaks = defaultdict(float), defaultdict(float)
 
     def add(name, value, half_life, time):
-        days_watched = (1 - 0.5 ** ((tenure + 60) / half_life)) * half_life / np.log(2)
+        days_watched = (1 - 0.5 ** ((tenure + 50) / half_life)) * half_life / np.log(2)
         sums[name] += value * 0.5 ** ((as_of - time) / DAY / half_life) * 365 / days_watched
 
     def keep_highest(name, value, time):

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import pytest
+import typer
 
 import stablevec
 from stablevec import InputError, Space, Store, keywords, options
+from stablevec.cli import app
 
 METHODS = [
     member
@@ -66,8 +68,11 @@ def test_dir_lists_the_public_names():
     assert all(hasattr(stablevec, name) for name in dir(stablevec))
 
 
-def test_only_the_command_line_knows_flags():
-    root = Path(stablevec.__file__).parent
+def test_only_the_command_line_and_the_report_know_flags():
+    """The report lists commands to run, so its flags must exist."""
+    root, commands = Path(stablevec.__file__).parent, typer.main.get_command(app).commands
     files = [path for path in root.rglob("*.py") if path.parent.name != "cli"]
-    flags = {flag for path in files for flag in re.findall(r"[ \"]--[a-z-]+", path.read_text())}
-    assert len(files) > 100 and flags == {" --help"}
+    flags = {path: re.findall(r"[ \"](--[a-z-]+)", path.read_text()) for path in files}
+    in_report = {*flags.pop(root / "reports/verdict.py"), *flags.pop(root / "reports/report.py")}
+    assert in_report <= {flag for c in commands.values() for each in c.params for flag in each.opts}
+    assert len(files) > 100 and {flag for found in flags.values() for flag in found} == {"--help"}

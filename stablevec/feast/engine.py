@@ -21,6 +21,7 @@ from stablevec import clock
 from stablevec.errors import InputError
 from stablevec.feast.online import open_table
 from stablevec.feast.online.table import NO_KEYS, ListedTable
+from stablevec.feast.others import warn_if_unreadable
 from stablevec.feast.serving import OnlineCopy, one_at_a_time
 from stablevec.feast.versions import neighbours, online_copies
 from stablevec.feast.views import StoredView
@@ -57,6 +58,7 @@ class StablevecEngine(LocalComputeEngine):
 
         Feast leaves the rows of their older versions, and on Redis it may leave all.
         """
+        warn_if_unreadable(self.repo_config, views_to_keep)
         for view in filter(StoredView.is_ours, views_to_delete):
             for number in range((view.current_version_number or 0) + 1):
                 version = copy(view)

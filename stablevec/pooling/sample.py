@@ -30,9 +30,13 @@ def sample_clients(shards: Parts[Shard], pages: pa.StringArray) -> Shard:
 
 
 def _lowest(hashes: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The hashes and counts of events of as many clients as a sample has room for."""
+    """The hashes and counts of events of as many clients as it takes to fill a sample.
+
+    The last one may overfill it. Were it left out, a smaller one of a later shard could get in.
+    """
     lowest = np.argsort(hashes)[:MOST_CLIENTS]
-    lowest = lowest[np.cumsum(np.minimum(counts[lowest], CLIENT_EVENTS)) <= MOST_EVENTS]
+    sizes = np.minimum(counts[lowest], CLIENT_EVENTS)
+    lowest = lowest[np.cumsum(sizes) - sizes < MOST_EVENTS]
     return hashes[lowest], counts[lowest]
 
 

@@ -128,6 +128,16 @@ def test_the_sample_is_bounded_and_the_same_for_any_shards(events, monkeypatch):
     assert one["time"][:100].tolist() == whole.slice(first, first + 1)["time"][-100:].tolist()
 
 
+def test_a_small_client_of_a_later_shard_does_not_slip_into_a_full_sample(monkeypatch):
+    monkeypatch.setattr(sample, "MOST_EVENTS", 50)
+    rows = [(f"c{n:02}", "a", day(1)) for n in range(30) for _ in range(20 if n < 15 else 1)]
+    whole = read(table(rows))
+    for cut in range(1, 30):
+        shards = Parts.of(whole.slice(0, cut), whole.slice(cut, 30))
+        found = sample.sample_clients(shards, whole.pages)
+        assert found.clients == sample.sample_clients(Parts.of(whole), whole.pages).clients
+
+
 def test_rounding_does_not_add_up_over_three_years_of_daily_runs(events):
     """A busy client who falls silent is the worst case: nothing but fading changes their row."""
     method, rng = fitted(with_amounts(events), window="1200d"), np.random.default_rng(0)

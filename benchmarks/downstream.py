@@ -41,7 +41,7 @@ def main(store: Store, data: Path) -> None:
         print(f"\n{name}")
         events, labels = data / name / "events.parquet", labels_at(data / name, now)
         space = store.train(name, events, until=then)
-        space.refresh(events, until=now)
+        space.refresh(events, until=now, allow_partial=True)
         frozen = {
             "frozen_at": then,
             "frozen_labels": labels_at(data / name, then),

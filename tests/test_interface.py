@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
@@ -71,8 +72,9 @@ def test_dir_lists_the_public_names():
 def test_only_the_command_line_and_the_report_know_flags():
     """The report lists commands to run, so its flags must exist."""
     root, commands = Path(stablevec.__file__).parent, typer.main.get_command(app).commands
-    files = [path for path in root.rglob("*.py") if path.parent.name != "cli"]
-    flags = {path: re.findall(r"[ \"](--[a-z-]+)", path.read_text()) for path in files}
-    in_report = {*flags.pop(root / "reports/verdict.py"), *flags.pop(root / "reports/report.py")}
-    assert in_report <= {flag for c in commands.values() for each in c.params for flag in each.opts}
-    assert len(files) > 100 and {flag for found in flags.values() for flag in found} == {"--help"}
+    found = defaultdict(set)
+    for path in root.rglob("*.py"):
+        found[path.parent.name] |= {*re.findall(r"[ \"](--[a-z-]+)", path.read_text())}
+    flags = {flag for command in commands.values() for each in command.params for flag in each.opts}
+    assert found.pop("cli") and found.pop("reports") <= flags
+    assert set().union(*found.values()) == {"--help"}

@@ -18,15 +18,22 @@ from sklearn.preprocessing import StandardScaler
 
 from stablevec import GateError, Space, Store
 from stablevec.results import PageRun
+from stablevec.runs.page_tables import frozen_space
 
 # For each log, when version 1 ends, when all pages are renamed, and the days between refreshes.
 LOGS = {
     "online_retail": ("2011-03-01", "2011-06-01", 30),
     "ga4_store": ("2020-12-29", "2021-01-06", 11),
 }
+# The same for the logs that are tried unchanged and in a redesign only.
+OTHERS = {
+    "oulad": ("2013-11-15", "2014-01-15", 30),
+    "berka": ("1993-07-01", "1994-01-01", 30),
+    "wikispeedia": ("2012-01-01", "2012-09-01", 180),
+}
 PARTIAL = {"allow_partial": True}
-COLUMNS = ("renamed", "wrong", "mirrored", "placed", "error", "reported")
-COLUMNS += ("mirrored error", "reported")
+COLUMNS = ("renamed", "wrong", "mirrored", "placed", "error", "expected")
+COLUMNS += ("mirrored error", "expected", "reported for all new pages")
 
 
 def moment(when: object, days: int = 0) -> pd.Timestamp:
@@ -55,7 +62,10 @@ def train(store: Store, events: pd.DataFrame, **options: object) -> Space:
 
 
 def judge(store: Store, space: Space, run: PageRun, events: pd.DataFrame) -> list[object]:
-    """The `COLUMNS`, for the renamed pages of version 1 among the window's events."""
+    """The `COLUMNS`, for the renamed pages of version 1 among the window's events.
+
+    Only those have a truth. The last column also covers the pages that are really new.
+    """
     pages = space.pages().to_pandas().set_index("page")
     first = pages["embedding"][pages["version"] == 1]
     was = events.drop_duplicates("page").set_index("page")["was"]
@@ -64,12 +74,17 @@ def judge(store: Store, space: Space, run: PageRun, events: pd.DataFrame) -> lis
     counts = counts[was[counts.index].isin(first.index).to_numpy()]
     new = pages[(pages["version"] == run.version) & pages.index.isin(counts.index)]
 
-    def error(some: pd.DataFrame) -> str:
+    frozen = frozen_space(space._history())
+    stored = pd.Series(frozen.errors, frozen.names)
+
+    def errors(some: pd.DataFrame) -> list[str]:
+        """The true relative error, and the one that the store expects of these pages."""
         if some.empty:
-            return ""
+            return ["", ""]
         truth, weights = np.stack(first[was[some.index]]), counts[some.index].to_numpy()
         misses, spread = truth - np.stack(some["embedding"]), truth - np.stack(first).mean(0)
-        return f"{weights @ np.square(misses).sum(1) / (weights @ np.square(spread).sum(1)):.2f}"
+        squares = np.square(misses).mean(1), stored[some.index].to_numpy()
+        return [f"{weights @ each / (weights @ np.square(spread).mean(1)):.2f}" for each in squares]
 
     query = f"select old, new from renames where space = '{space.name}' and version = {run.version}"
     pairs, scores = store.sql(query).to_pandas(), run.scores
@@ -78,10 +93,9 @@ def judge(store: Store, space: Space, run: PageRun, events: pd.DataFrame) -> lis
         (was[pairs["old"]].to_numpy() != was[pairs["new"]].to_numpy()).sum(),
         scores.mirrored,
         f"{counts[counts.index.isin(pages.index)].sum() / counts.sum():.1%}",
-        error(new),
+        *errors(new),
+        *errors(new[new["origin"] == "mirrored"]),
         f"{scores.expected_error or 0:.2f}",
-        error(new[new["origin"] == "mirrored"]),
-        f"{scores.mirror.relative_error:.2f}" if scores.mirror else "",
     ]
 
 
@@ -114,18 +128,21 @@ def retail_labels(events: pd.DataFrame, data: Path) -> dict[str, pd.Series]:
 def redesign(store: Store, logs: dict[str, pd.DataFrame], data: Path) -> None:
     header("log", *COLUMNS)
     for name, events in logs.items():
-        changed = with_renames(events, [day := moment(LOGS[name][1])], 1)
-        space = train(store, changed, until=day)
-        until = min(day + pd.Timedelta(days=42), events["timestamp"].max())
-        run = space.refresh(changed, until=until, **PARTIAL)
-        row(name, *judge(store, space, run, changed))
+        _, day, step = (LOGS | OTHERS)[name]
+        changed = with_renames(events, [moment(day)], 1)
+        space = train(store, changed, until=moment(day))
+        until = min(moment(day, max(step, 42)), events["timestamp"].max())
+        try:
+            row(name, *judge(store, space, space.refresh(changed, until=until, **PARTIAL), changed))
+        except GateError as error:
+            row(name, error)
 
 
 def turnover(store: Store, logs: dict[str, pd.DataFrame], data: Path) -> None:
     """Pages are renamed just after each refresh, whose window is 90 days."""
     header("log", "renamed each time", "refresh", *COLUMNS, "window covered")
-    for name, events in logs.items():
-        start, _, step = LOGS[name]
+    for name, (start, _, step) in LOGS.items():
+        events = logs[name]
         times = pd.date_range(moment(start), events["timestamp"].max(), freq=f"{step}D")
         spaces = {}
         for share in (0.35, 0.1):
@@ -156,9 +173,9 @@ def unchanged(store: Store, logs: dict[str, pd.DataFrame], data: Path) -> None:
     """The renames that are inferred in the logs as they are."""
     header("log", "old", "new", "certainty")
     for name, events in logs.items():
-        start, _, step = LOGS[name]
+        start, _, step = (LOGS | OTHERS)[name]
         space = train(store, events, until=moment(start))
-        space.refresh(events, every=f"{step}d", **PARTIAL)
+        space.refresh(events, every=f"{step}d", max_error=2, **PARTIAL)
         query = f"select old, new, round(certainty, 3) from renames where space = '{space.name}'"
         for found in store.sql(query).to_pylist():
             row(name, *found.values())
@@ -176,7 +193,8 @@ def years(store: Store, logs: dict[str, pd.DataFrame], data: Path) -> None:
     events["client_id"] = "c" + number.where(
         pd.factorize(events["session_id"])[0] % 10 > 0, favourite
     ).astype(str)
-    labels = visitors(events, events["client_id"].str[1:].astype(int) % 5 == 1)
+    favours = events["client_id"].str[1:].astype(int) % 5
+    labels = [visitors(events, favours == section) for section in range(5)]
     days = (events["timestamp"] - start).dt.days.to_numpy()
     birthday = np.random.default_rng(0).integers(0, 365, codes.max() + 1)[codes]
     changed = renamed(events, (np.maximum(days - 180, 0) + birthday) // 365)
@@ -193,10 +211,9 @@ def years(store: Store, logs: dict[str, pd.DataFrame], data: Path) -> None:
             if options is not None and (number % 4 == 0 or until == times[-1]):
                 row(number, *judge(store, space, run, log), f"{run.coverage:.1%}")
         later.append(profiles(space, log, times[-1]))
-    row(
-        "AUC without renames, with them, and with none inferred",
-        *frozen_aucs(labels, fitted, *later),
-    )
+    header("favours section", "AUC without renames", "with them", "with none inferred")
+    for section, each in enumerate(labels):
+        row(section, *frozen_aucs(each, fitted, *later))
 
 
 def aligned(store: Store, logs: dict[str, pd.DataFrame], data: Path) -> None:
@@ -220,7 +237,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="a folder of NAME/events.parquet logs")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=[*PARTS])
     given = parser.parse_args()
-    read = {name: pd.read_parquet(given.data / name / "events.parquet") for name in LOGS}
+    read = {name: pd.read_parquet(given.data / name / "events.parquet") for name in LOGS | OTHERS}
     with tempfile.TemporaryDirectory() as folder:
         for part in given.parts:
             PARTS[part](Store(Path(folder) / part), read, given.data)

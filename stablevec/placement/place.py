@@ -16,14 +16,13 @@ from stablevec.placement.lineage import Lineage
 from stablevec.placement.matcher import match
 from stablevec.placement.mirror import MIN_ANCHORS, mirror_pages
 from stablevec.placement.names import find_candidates
-from stablevec.placement.successors import Successor
+from stablevec.placement.predecessors import draw_to_predecessors
 from stablevec.placement.task import LANDMARKS, Task
 from stablevec.progress import progress
 from stablevec.results import MirrorScore, PageScores
 from stablevec.training.model import Model
 
 NEIGHBOURS = 10
-LIKELY = 0.5  # the chance of a predecessor from which a page needs no mirrored vector
 
 
 def place_first(model: Model) -> Decisions:
@@ -65,9 +64,7 @@ def place_new(
             mirror_task(trial, frozen, rows[:0], placing, lineage.anchors) if trial else None
         )
         score = _mirror(task, rehearsal, decisions)
-    for decision in decisions:
-        if successor := lineage.doubtful.get(decision.page):
-            _draw_toward(successor, decision, frozen)
+    draw_to_predecessors(decisions, lineage, frozen, census.pages[: census.size])
     with progress("Matching names"):
         found = find_candidates([new.page for new in decisions], frozen.names, placing.max_distance)
         for decision, candidates in zip(decisions, found, strict=True):
@@ -90,31 +87,6 @@ def _mirror(task: Task, rehearsal: Task | None, decisions: list[Decision]) -> Mi
         decisions[at].place("mirrored", mirrored.embeddings[at], *figures)
         decisions[at].neighbours = [names[row] for row in near[at]]
     return mirrored.score
-
-
-def _draw_toward(successor: Successor, decision: Decision, frozen: Frozen) -> None:
-    """Average the pages that this one may have been, by their chances, with its mirrored vector.
-
-    One that could not be mirrored is placed only if it likely has a predecessor.
-    """
-    vectors, errors = (each[successor.predecessors] for each in (frozen.embeddings, frozen.errors))
-    if decision.embedding is not None and decision.mse is not None:
-        # A predecessor's vector may be an estimate itself, and a worse one than the mirror's.
-        worse = errors**2 / (errors**2 + decision.mse**2 + 1e-30)
-        vectors = vectors + worse[:, None] * (decision.embedding - vectors)
-        errors = errors + worse * (decision.mse - errors)
-        vectors, errors = np.vstack([vectors, decision.embedding]), np.append(errors, decision.mse)
-    elif successor.chances.sum() > LIKELY:
-        vectors = np.vstack([vectors, frozen.centre])
-        errors = np.append(errors, frozen.spread)
-    else:
-        return
-    chances = np.append(successor.chances, 1 - successor.chances.sum())
-    embedding = chances @ vectors
-    mse = chances @ (np.square(vectors - embedding).mean(1) + errors)
-    square = np.square(embedding).mean()
-    confidence = np.sqrt(square / (square + mse + 1e-30))
-    decision.place("mirrored", embedding.astype(np.float32), float(confidence), float(mse))
 
 
 def _expected_error(placed: list[Decision], frozen: Frozen) -> float:

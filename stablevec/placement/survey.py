@@ -20,7 +20,7 @@ from stablevec.training.screen import Screen
 BINS = 256  # of equal length, into which the window is cut
 TRICKLE = 0.01  # of its traffic, that a name may have outside its life, as from old bookmarks
 SURPRISE = 4  # the log-likelihood from which a page's silence is no chance
-MOST_PAGES = 1 << 16
+MOST_PAGES = 1 << 18
 BUSY_PAGES, MEDIAN_OF_SQUARES = 200, 0.455  # the latter, of a standard normal
 RECENT_SHARE, RECENT_EVENTS = 0.1, 200
 

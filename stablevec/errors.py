@@ -16,6 +16,10 @@ class InputError(StablevecError, ValueError):
     kind = "input"
 
 
+class NoEventsError(InputError):
+    """The input has no event in the time that is needed."""
+
+
 class StoreError(StablevecError):
     """The store is damaged or in a newer format."""
 

@@ -8,6 +8,7 @@ import typer
 import stablevec
 from stablevec.cli.arguments import Files, SpaceName, StorePath, with_options
 from stablevec.keywords import PoolAtOptions
+from stablevec.wording import counted
 
 
 @with_options
@@ -40,4 +41,5 @@ def pool_at(
             write_statistics=own,
             compression=dict.fromkeys(own, "snappy"),
         )
-    print(f"{out}: {len(rows):,} rows, {rows['embedding'].null_count:,} without a vector.")
+    nulls = rows["embedding"].null_count
+    print(f"{out}: {counted(len(rows), 'row')}, {nulls:,} without a vector.")

@@ -13,7 +13,7 @@ import pyarrow as pa
 from stablevec import clock
 from stablevec.clock import Interval
 from stablevec.compute.grouping import take
-from stablevec.errors import InputError
+from stablevec.errors import InputError, NoEventsError
 from stablevec.events import documents
 from stablevec.events.batch import NOTHING, Batch, code_clicks
 from stablevec.events.columns import wanted_by
@@ -99,7 +99,9 @@ def _check_any(summaries: list[Summary], interval: Interval, text: bool) -> Coun
         return left_out
     if any(each.outside for each in summaries) and not left_out["forgotten"]:
         raise empty_window(interval, summaries)
-    raise InputError(f"The input has no usable events: {Tally(used=0, **left_out).describe(text)}.")
+    tally = Tally(used=0, **left_out).describe(text)
+    is_faulty = left_out["incomplete"] or left_out["future"]
+    raise (InputError if is_faulty else NoEventsError)(f"The input has no usable events: {tally}.")
 
 
 def _has_only_dates(summaries: list[Summary]) -> bool:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from stablevec import clock
 from stablevec.clock import DAY, Interval
 from stablevec.compute.parts import Parts
-from stablevec.errors import InputError
+from stablevec.errors import NoEventsError
 from stablevec.events.batch import Batch
 from stablevec.events.fingerprints import CELL, hash_names, survey
 from stablevec.events.machine import Machine, Summary, ends_of
@@ -135,10 +135,10 @@ def reach(times: Iterable[int]) -> Interval:
     return Interval(clock.from_micros(first), clock.from_micros(last + 1))
 
 
-def empty_window(interval: Interval, summaries: list[Summary]) -> InputError:
+def empty_window(interval: Interval, summaries: list[Summary]) -> NoEventsError:
     first, end = reach(time for each in summaries for time in (*each.span, *each.outside))
     since, until, start, last = map(clock.show, (*interval, first, end - clock.TICK))
-    return InputError(
+    return NoEventsError(
         f"The window from {since} until {until} is empty: the events run from {start} to {last}. "
         "Move it with `as_of`, or `since` and `until`."
     )

@@ -8,6 +8,7 @@ from pydantic import Field
 from stablevec import clock
 from stablevec.options import Pooling
 from stablevec.results.runs import Run
+from stablevec.wording import counted
 
 
 class Snapshot(Run):
@@ -27,7 +28,7 @@ class Snapshot(Run):
     base: str | None = None
     carried_from: datetime | None = None
     skipped: list[date] = Field(default_factory=list)
-    # After late events, the time of the settled profiles that it also stores, and their events'.
+    # After late events it also stores settled profiles: their time, and their events' fingerprint.
     settled_at: datetime | None = None
     settled_fingerprint: str | None = None
     # What later commits say about it, never stored: a version that is now effective at its time,
@@ -45,7 +46,7 @@ class Snapshot(Run):
     def outcome(self) -> str:
         state = ", pruned" if self.pruned else ", replaced" if self.replaces else ""
         state = ", reverted" if self.reverted else state
-        return f"{self.clients:,} clients in {self.pooling}{state}"
+        return f"{counted(self.clients, 'client')} in {self.pooling}{state}"
 
     def figures(self) -> dict[str, Any]:
         return super().figures() | self.model_dump(include={"pooling", "clients", "coverage"})

@@ -8,6 +8,7 @@ from pydantic import Field
 from stablevec import clock
 from stablevec.options import Admission, Placing, Pooling, Record, Training
 from stablevec.results.runs import Run
+from stablevec.wording import counted
 
 LISTED = 10  # the skipped renames that a summary shows
 
@@ -53,7 +54,8 @@ class Alignment(Record):
     def __str__(self) -> str:
         return (
             f"aligned to {self.space} version {self.version}: relative error "
-            f"{self.page_error:.2f} on {self.pages:,} pages, and {self.client_error:.2f} on clients"
+            f"{self.page_error:.2f} on {counted(self.pages, 'page')}, "
+            f"and {self.client_error:.2f} on clients"
         )
 
 
@@ -156,7 +158,7 @@ class PageRun(Run):
     @property
     def outcome(self) -> str:
         if self.withdraws:
-            return f"{self.scores.withdrawn:,} pages of version {self.withdraws} withdrawn"
+            return f"{counted(self.scores.withdrawn, 'page')} of version {self.withdraws} withdrawn"
         origins = {"train": ["trained"], "import": ["imported"]}.get(self.kind)
         renamed = ["renamed"] if self.scores.renamed else []
         counts = [*(origins or [*renamed, "matched", "mirrored"]), "pending"]
@@ -181,15 +183,16 @@ class PageRun(Run):
             details += [f"all new pages: expected relative error {scores.expected_error:.2f}"]
         details += [f"not renamed: {each}" for each in self.skipped_renames[:LISTED]]
         if (more := scores.skipped_renames - len(self.skipped_renames[:LISTED])) > 0:
-            details += [f"not renamed: {more:,} more rows of `renames`"]
+            details += [f"not renamed: {counted(more, 'more row')} of `renames`"]
         if scores.unnamed:
             least, more = self.admission.min_clients, self.admission.min_clients_sensitive
             details += [
-                f"not named: {scores.unnamed:,} pages seen by fewer than {least} clients, "
-                f"or {max(least, more)} if they have a query string or an @"
+                f"not named: {counted(scores.unnamed, 'page')} seen by fewer than {least} "
+                f"clients, or {max(least, more)} if they have a query string or an @"
             ]
         if self.withheld:
-            details += [f"kept out: {self.withheld:,} reverted pages; `readmit=True` lets them in"]
+            withheld = counted(self.withheld, "reverted page")
+            details += [f"kept out: {withheld}; `readmit=True` lets them in"]
         if scores.bots:
             details += [f"not learned from: {scores.bots:,} events of bots"]
         if self.takes_effect:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from stablevec import clock
 from stablevec.options import Record
+from stablevec.wording import counted
 
 LISTED = 5  # the pages that the summary shows of each kind
 
@@ -72,12 +73,12 @@ class ClientExplanation(Record):
             yield from _listed(f"pages that {verb} the score most", moved)
         if self.events_replayed not in (None, self.events):
             yield (
-                f"  The snapshot counts {self.events:,} events, but the given ones come to "
-                f"{self.events_replayed:,}. The pages' figures hold for the given ones only."
+                f"  The snapshot counts {counted(self.events, 'event')}, but the given ones come "
+                f"to {self.events_replayed:,}. The pages' figures hold for the given ones only."
             )
 
     def _activity(self) -> str:
-        facts = _count(self.events, "event")
+        facts = counted(self.events, "event")
         if self.first_event and self.last_event:
             idle = (self.as_of - self.last_event) / timedelta(days=1)
             facts += f" since {self.first_event.date()}, the last {_days(idle)} before the snapshot"
@@ -102,9 +103,5 @@ def _listed(title: str, figures: dict[str, str], most: int = LISTED) -> Iterator
         yield from (f"    {figure:>{width}}  {name}" for name, figure in shown)
 
 
-def _count(count: int, unit: str) -> str:
-    return f"{count:,} {unit}{'s' * (count != 1)}"
-
-
 def _days(days: float) -> str:
-    return _count(round(days), "day") if days >= 1 else _count(max(round(24 * days), 1), "hour")
+    return counted(round(days), "day") if days >= 1 else counted(max(round(24 * days), 1), "hour")

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from stablevec import clock
 from stablevec.options import Reading, Record
+from stablevec.wording import counted
 
 
 class Tally(Record):
@@ -37,7 +38,8 @@ class Tally(Record):
             "rows without words": self.empty,
         }
         left_out = ", ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
-        return f"used {self.used:,} {'words' if text else 'events'}, left out {left_out or 'none'}"
+        used = counted(self.used, "word" if text else "event")
+        return f"used {used}, left out {left_out or 'none'}"
 
 
 class Window(Record):

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from stablevec.options import Record
+from stablevec.wording import counted
 
 
 class Rewrite(Record):
@@ -48,13 +49,13 @@ class Erasure(Record):
     def __str__(self) -> str:
         if self.kind == "withdraw":
             return (
-                f"{self.space}: {len(self.snapshots):,} snapshots reverted. Reads now give the "
-                "snapshot before; online, they do after the next materialization."
+                f"{self.space}: {counted(len(self.snapshots), 'snapshot')} reverted. Reads now "
+                "give the snapshot before; online, they do after the next materialization."
             )
         rows = [count for count in self.files["rows"].to_pylist() if count is not None]
         lines = [
-            f"{'Would delete' if self.dry_run else 'Deleted'} {sum(rows):,} rows of {len(rows):,} "
-            f"files, and {len(self.orphans):,} stray files."
+            f"{'Would delete' if self.dry_run else 'Deleted'} {counted(sum(rows), 'row')} of "
+            f"{counted(len(rows), 'file')}, and {counted(len(self.orphans), 'stray file')}."
         ]
         counts = {
             "clients newly kept out": self.clients,

@@ -12,6 +12,7 @@ day that changed. The next run can start from those.
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cached_property
+from math import ceil
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ from stablevec.errors import InputError
 from stablevec.results import Snapshot
 from stablevec.runs.ledger import Input, Ledger, by_day, compare, has_ledger
 from stablevec.storage.history import Entry, History
+from stablevec.wording import counted
 
 
 class Base(NamedTuple):
@@ -133,9 +135,7 @@ class Router:
         cells = np.sort(self._since(start), order="first")
         given, early, late = (_tails(each["fingerprint"]) for each in (cells, before, since))
         for base in [*reversed(current), start, *bases]:
-            day = -(
-                (self.span.since - base.as_of) // timedelta(days=1)
-            )  # the first whole one since
+            day = ceil((base.as_of - self.span.since) / timedelta(days=1))  # the next whole one
             added = given[np.searchsorted(cells["first"], clock.micros(base.as_of))]
             fits = not (early[0] - early[day] + late[day] - added - base.fingerprint) % 2**64
             if fits and base.can_carry(self.history, self.span.until):
@@ -176,7 +176,7 @@ class Router:
 
     def _listed(self, marked: np.ndarray) -> str:
         dates = self._dates(marked)
-        more = f" and {len(dates) - 5:,} more days" if dates[5:] else ""
+        more = f" and {counted(len(dates) - 5, 'more day')}" if dates[5:] else ""
         return ", ".join(map(str, dates[:5])) + more
 
     def _doubt(self, doubtful: np.ndarray) -> str:

@@ -88,10 +88,8 @@ class Carry(Pool):
 
     def draft(self, history: History, given: WindowEvents, computed: Pooled) -> Draft[Snapshot]:
         assert isinstance(given, Leg)
-        draft, (base, ledger, skipped, settled) = (
-            super().draft(history, given, computed),
-            given.route,
-        )
+        draft = super().draft(history, given, computed)
+        base, ledger, skipped, settled = given.route
         tables: dict[str, Rows] = {**draft.tables, **ledger.tables()}
         lineage: dict[str, object] = {"skipped": skipped}
         if base.entry:

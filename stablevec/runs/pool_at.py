@@ -19,7 +19,7 @@ from stablevec.clock import Interval
 from stablevec.compute import parallel
 from stablevec.compute.arrays import filled, positions
 from stablevec.compute.spill import roomy_matrix
-from stablevec.errors import InputError
+from stablevec.errors import InputError, NoEventsError
 from stablevec.events.machine import Machine
 from stablevec.events.reader import read_events
 from stablevec.events.shards import Shard
@@ -50,7 +50,7 @@ class Period(NamedTuple):
 
 @dataclass(frozen=True)
 class _Needed(WindowEvents):
-    """Events of which only some time must be whole, since snapshots stand for what is earlier."""
+    """Events that may have gaps outside the time that is `needed`."""
 
     needed: Interval
 
@@ -60,7 +60,10 @@ class _Needed(WindowEvents):
 
 
 class PoolAt:
-    """The rows that can have a vector are held sorted by client, and then by time."""
+    """Makes one training set.
+
+    It keeps the labels that can have a vector in arrays, sorted by client and then by time.
+    """
 
     def __init__(
         self, history: History, pooling: str | None, labels: Source, options: PoolAtOptions
@@ -88,8 +91,8 @@ class PoolAt:
         """The labels in their order, with `embedding`. Past the memory limit, it lies on disk."""
         vectors = roomy_matrix(len(self.labels), self.first.run.dim, machine.room / 4)
         present, done = np.zeros(len(self.labels), bool), 0
-        for shard in self._read(source, machine):
-            # A shard answers for all ids up to its last, and the one without events for the rest.
+        for shard in self._shards(source, machine):
+            # A shard takes the labels up to its last id. The final, empty one takes the rest.
             last = shard.clients[-1:] if len(shard.clients) else self._ids[-1:]
             known = pc.search_sorted(self._ids, last, side="right")[0].as_py()
             own = np.arange(done, done := max(done, np.searchsorted(self._clients, known)))
@@ -102,7 +105,7 @@ class PoolAt:
         return self.labels.append_column("embedding", _as_column(vectors, present))
 
     def _in_reach(self, times: np.ndarray) -> np.ndarray:
-        """Which times may have a vector: those that nothing fitted has seen beyond."""
+        """Which times may have a vector. One from before the fit would see its own future."""
         is_profile = self.kind is Profile
         start = self.first.run.as_of if is_profile else self.history.trained.effective_at
         clock.past(clock.from_micros(max(times.max(), 0)))
@@ -120,7 +123,7 @@ class PoolAt:
         return times >= clock.micros(start)
 
     def _cut_into_periods(self) -> tuple[list[Period], np.ndarray]:
-        """The periods that have labels, and the number of each label's."""
+        """The periods that have labels, and for each label the number of its period."""
         history = self.history
         snapshots = history.snapshots(self.first.run.pooling) if self.kind is Profile else []
         kept = [entry for entry in snapshots if not entry.run.pruned]
@@ -135,7 +138,7 @@ class PoolAt:
         return periods, numbers
 
     def _needed(self) -> Interval | None:
-        """The time whose events the labels need, unless each lies at a snapshot's very time."""
+        """The time whose events the labels need. None if each is at the time of a snapshot."""
         if self.kind is Profile:
             since = np.array([self._start_of(each) for each in self._periods])[self._period_of]
         else:
@@ -148,25 +151,40 @@ class PoolAt:
     def _start_of(self, period: Period) -> int:
         return clock.micros(period.base.run.as_of if period.base else self.first.run.window.since)
 
-    def _read(self, source: Source, machine: Machine) -> Iterator[Shard]:
+    def _shards(self, source: Source, machine: Machine) -> Iterator[Shard]:
         """The events' shards, and then one without any."""
-        outdated = any(base and base.run.version != version for version, base in self._periods)
         if needed := self._needed():
-            since = self.first.run.window.since if outdated else needed.since
-            # A day beyond the last label, so that a quiet hour is not taken for the wrong files.
-            until = min(needed.until + clock.DAY * clock.TICK, clock.now())
-            gone = forgotten.clients(self.history)
-            log = read_events(source, self.reading, since, until, machine, self.kind.extras, gone)
-            if log.undated:
-                raise InputError("The events need dates. Name their column with `time_column`.")
-            (window,) = log.cut([Interval(since, until)], map(clock.micros, needed))
-            checks.check_recipe(self.history, self.first.run.pooling, self.recipe, window.reading)
-            if not self.options.get("allow_partial"):
-                whole_input.check(
-                    self.history, _Needed(**vars(window), needed=needed), "the labels"
-                )
-            yield from filter(len, window.sorter.shards.parts.one_by_one())
+            try:
+                events = self._read(source, machine, needed)
+            except NoEventsError:
+                self._refuse_partial(needed, "it has none of them")
+            else:
+                if gaps := whole_input.describe_gaps(self.history, events):
+                    self._refuse_partial(needed, gaps)
+                yield from filter(len, events.sorter.shards.parts.one_by_one())
         yield Shard.of([]).in_sessions(self.reading.session_gap)
+
+    def _read(self, source: Source, machine: Machine, needed: Interval) -> WindowEvents:
+        outdated = any(base and base.run.version != version for version, base in self._periods)
+        since = self.first.run.window.since if outdated else needed.since
+        # A day beyond the last label, so that a quiet hour is not taken for the wrong files.
+        until = min(needed.until + clock.DAY * clock.TICK, clock.now())
+        gone = forgotten.clients(self.history)
+        log = read_events(source, self.reading, since, until, machine, self.kind.extras, gone)
+        if log.undated:
+            raise InputError("The events need dates. Name their column with `time_column`.")
+        (window,) = log.cut([Interval(since, until)], map(clock.micros, needed))
+        checks.check_recipe(self.history, self.first.run.pooling, self.recipe, window.reading)
+        return _Needed(**vars(window), needed=needed)
+
+    def _refuse_partial(self, needed: Interval, fault: str) -> None:
+        if not self.options.get("allow_partial"):
+            since, until = map(clock.show, needed)
+            raise InputError(
+                f"The labels need the events from {since} to {until}, and the input lacks some: "
+                f"{fault}. Give the missing files. If the input has all the events of the labels' "
+                "clients, pass `allow_partial=True`."
+            ) from None
 
     def _answer(
         self, shard: Shard, own: np.ndarray, vectors: np.ndarray, present: np.ndarray

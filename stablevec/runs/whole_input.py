@@ -18,6 +18,7 @@ from stablevec.events.windows import WindowEvents
 from stablevec.results import Gap, Run
 from stablevec.storage.history import History
 from stablevec.storage.redaction import Redactor
+from stablevec.wording import counted
 
 DAY = timedelta(days=1)
 # A silence of a day or more is clearly longer than another if it is so many times as long, and
@@ -30,9 +31,19 @@ HOLIDAY = timedelta(days=31)  # the longest silence that a run which recorded no
 
 def check(history: History, events: WindowEvents, shorter: str) -> None:
     """Refuse input with a gap that no run has accepted. `shorter` is how to cut the window."""
+    if faults := describe_gaps(history, events):
+        raise InputError(
+            f"The input covers only part of the window: {faults}. Give the missing files, move the "
+            f"window or shorten it with {shorter}, or pass `allow_partial=True` to accept and "
+            "record the gaps."
+        )
+
+
+def describe_gaps(history: History, events: WindowEvents) -> str:
+    """The gaps that no run has accepted, in words. It is empty if there are none."""
     days = _Days(history, events)
     if not (gaps := days.new_gaps()):
-        return
+        return ""
     faults = []
     for gap in gaps[:3]:
         since, until = map(clock.show, gap)
@@ -42,12 +53,8 @@ def check(history: History, events: WindowEvents, shorter: str) -> None:
             faults += [f"ends at {since}, but the window ends at {until}"]
         else:
             faults += [f"has no events from {since} to {until}"]
-    more = f", and it has {len(gaps) - 3:,} more gaps" if gaps[3:] else ""
-    raise InputError(
-        f"The input covers only part of the window: it {'; it '.join(faults)}{more}. Give the "
-        f"missing files, move the window or shorten it with {shorter}, or pass "
-        "`allow_partial=True` to accept and record the gaps."
-    )
+    more = f", and it has {counted(len(gaps) - 3, 'more gap')}" if gaps[3:] else ""
+    return f"it {'; it '.join(faults)}{more}"
 
 
 def record(history: History, events: WindowEvents | None) -> dict[str, Any]:

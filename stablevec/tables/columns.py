@@ -37,6 +37,7 @@ class Wanted:
     timezone: str = "UTC"
     date_order: str | None = None
     midnights_are_dates: bool = False  # whether a time at midnight stands for its whole day
+    dates_are_starts: bool = False  # whether a bare date is the start of its day, not the end
     header: tuple[str, ...] = ()  # the names of the columns of a CSV file that has no header
     exact_spaces: bool = False  # whether a CSV value keeps its padding and no-break spaces
     is_row: Callable[[list[str]], bool] | None = None  # tells such a file's rows from its comments
@@ -120,7 +121,7 @@ def select(
         selection.operands[role] = absent | _operands(f"({sql})", found, source)
     for name in found if wanted.others else ():
         if name.strip() and name not in selection.columns.values():
-            selection.columns[f"other {name}"] = name
+            selection.columns[f"other {name}"] = _find(name, found, source) or name
     return selection
 
 

@@ -1,12 +1,11 @@
 """A table of labels: each row names a client and an instant, and its other columns are kept."""
 
+from functools import reduce
 from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stablevec.compute.arrays import filled
 from stablevec.errors import InputError
 from stablevec.filesystem import Location
 from stablevec.options import Reading
@@ -15,12 +14,13 @@ from stablevec.tables.chunks import Chunk
 from stablevec.tables.columns import Column, Wanted
 from stablevec.tables.files import blamed_on, format_of
 from stablevec.tables.finding import Files
+from stablevec.tables.keys import with_nulls
 from stablevec.tables.sources import open_source, resolve
-from stablevec.tables.times import at_midnight
 
 CLIENT, TIME = "client_id", "event_timestamp"
-# What text must look like to lose nothing as a number. 007 and a card number stay text.
-_NUMBER = r"^(-?(0|[1-9]\d{0,14})(\.\d+)?)?$"
+# What text must look like to lose nothing in each type. 007 and a card number stay text.
+_WHOLE = r"-?(0|[1-9]\d{0,14})"
+_TYPES = {"int64": _WHOLE, "float64": _WHOLE + r"(\.\d+)?([eE][-+]\d+)?", "bool": "(?i)true|false"}
 
 
 class Labels(NamedTuple):
@@ -29,18 +29,18 @@ class Labels(NamedTuple):
 
 
 def read_labels(source: Source, reading: Reading) -> Labels:
-    """The ids may also stand in the events' own column, and times are read as the events' are."""
-    names = {CLIENT: (CLIENT, reading.client_column or CLIENT), TIME: (TIME, "timestamp")}
-    columns = {role: Column(each, "raw") for role, each in names.items()}
-    columns |= {"id": Column(names[CLIENT], "id"), "time": Column(names[TIME], "time")}
+    """Read labels with the events' `reading`. Their ids may be in the events' own column too."""
+    ids, times = (CLIENT, reading.client_column or CLIENT), (TIME, "timestamp")
+    columns = {CLIENT: Column(ids, "raw"), "id": Column(ids, "id"), "time": Column(times, "time")}
     about_files = reading.model_dump(include={"encoding", "timezone", "date_order"})
-    wanted = Wanted(columns, others=True, **about_files)
+    # At its day's end, a label with a bare date would see that day's events.
+    wanted = Wanted(columns, others=True, dates_are_starts=True, **about_files)
     parts = [*map(_read, open_source(resolved := resolve(source), wanted)[1])]
     if not sum(map(len, parts)):
         raise InputError("The labels have no rows.")
     with blamed_on("The labels"):
         rows = pa.concat_tables(parts, promote_options="permissive")
-    if isinstance(resolved, Files) and all(map(_is_csv, resolved)):
+    if isinstance(resolved, Files) and all(map(_is_text, resolved)):
         rows = _as_meant(rows)
     named = rows.drop_columns("id")
     names_now = [name.removeprefix("other ") for name in named.column_names]
@@ -48,30 +48,31 @@ def read_labels(source: Source, reading: Reading) -> Labels:
 
 
 def _read(chunk: Chunk) -> pa.Table:
-    rows, zone = chunk.read(), chunk.selection.wanted.timezone
-    times = rows["time"].cast(pa.timestamp("us", zone))
-    if not pa.types.is_timestamp(rows[TIME].type):
-        # A bare date is read as its day's end, which would show a label its own day's events.
-        is_date = at_midnight(filled(rows["time"], 0) + 1, zone)
-        times = pc.if_else(is_date, pc.floor_temporal(times, unit="day"), times)
-    own = {CLIENT: rows[CLIENT], TIME: times.cast(pa.timestamp("us", "UTC"))}
-    others = {name: rows[name] for name in rows.column_names if name.startswith("other ")}
+    rows = chunk.read()
+    own = {CLIENT: rows[CLIENT], TIME: rows["time"].cast(pa.timestamp("us", "UTC"))}
+    names = [name for name in rows.column_names if name.startswith("other ")]
+    others = {name: rows[name] for name in names if not name.startswith("other __index_level_")}
     return pa.table({"id": rows["id"].dictionary_decode()} | own | others)
 
 
-def _is_csv(path: object) -> bool:
-    return isinstance(path, Location) and format_of(path) not in ("parquet", "json")
+def _is_text(path: object) -> bool:
+    return isinstance(path, Location) and format_of(path) != "parquet"
 
 
 def _as_meant(rows: pa.Table) -> pa.Table:
-    """CSV has only text. This leaves out its empty rows, and gives its numbers a type."""
-    filled_in = rows["id"].is_valid().to_numpy() | rows[TIME].is_valid().to_numpy()
+    """CSV and JSON are read as text. This gives their columns a type, and drops empty rows."""
     rows = rows.set_column(1, CLIENT, rows["id"])
     for at, name in enumerate(rows.column_names):
         if name.startswith("other "):
-            text = pc.utf8_trim_whitespace(rows[name]).fill_null("")
-            filled_in |= np.asarray(given := pc.not_equal(text, ""))
-            if pc.all(pc.match_substring_regex(text, _NUMBER)).as_py():
-                kind = "float64" if pc.any(pc.match_substring(text, ".")).as_py() else "int64"
-                rows = rows.set_column(at, name, pc.if_else(given, text, None).cast(kind))
-    return rows.filter(filled_in)
+            rows = rows.set_column(at, name, _typed(rows[name]))
+    return rows.filter(reduce(pc.or_, (column.is_valid() for column in rows.columns)))
+
+
+def _typed(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The column in the first of `_TYPES` that fits all its values, or else as text."""
+    trimmed = pc.utf8_trim_whitespace(column)
+    values = with_nulls(trimmed)
+    for kind, pattern in _TYPES.items():
+        if pc.all(pc.match_substring_regex(values, f"^({pattern})$"), min_count=0).as_py():
+            return values.cast(kind)
+    return pc.if_else(pc.equal(trimmed, ""), None, column)

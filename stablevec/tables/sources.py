@@ -36,7 +36,7 @@ def resolve(source: Files | Source) -> Files | Source:
         return source
     paths = list(source)
     if not all(isinstance(path, str | os.PathLike) for path in paths):
-        raise InputError("A list of events must hold paths. Concatenate tables first.")
+        raise InputError("A list must hold paths. Concatenate tables first.")
     return find_files(paths)
 
 
@@ -74,17 +74,32 @@ def is_spark(source: object) -> bool:
 def _of_table(source: Any, wanted: Wanted) -> list[Chunk]:
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(source, pandas.DataFrame):
-        frame = source.reset_index(drop=not any(source.index.names), allow_duplicates=True)
+        levels = [name for name in source.index.names if name and name not in source.columns]
+        frame = source.reset_index(levels) if levels else source
         selection = select(wanted, IN_MEMORY, [*map(str, frame.columns)])
         frame = frame.rename(columns=str)[selection.needed]  # others may hold any object
-        plain = selection.columns.values()
-        mixed = [name for name in plain if "mixed" in pandas.api.types.infer_dtype(frame[name])]
-        table = pa.Table.from_pandas(frame.astype(dict.fromkeys(mixed, "string")))
+        as_text = [
+            name
+            for role, name in selection.columns.items()
+            if "mixed" in pandas.api.types.infer_dtype(frame[name])
+            and not (wanted.kind(role) == "raw" and _has_one_type(frame[name]))
+        ]
+        frame = frame.astype(dict.fromkeys(as_text, "string"))
+        table = pa.Table.from_pandas(frame, preserve_index=False)
     elif is_spark(source):
-        raise InputError("Only train, refresh and pool take a Spark DataFrame. Use its toArrow().")
+        raise InputError("A Spark DataFrame cannot be used here. Use its toArrow().")
     elif hasattr(source, "__arrow_c_stream__"):
         selection = select(wanted, IN_MEMORY, (table := pa.table(source)).column_names)
     else:
         kind = type(source).__name__
-        raise InputError(f"Events must be paths, an Arrow table or a DataFrame, not a {kind}.")
+        raise InputError(f"Give paths, an Arrow table or a DataFrame, not a {kind}.")
     return list(in_chunks(selection, [table.select(selection.needed)]))
+
+
+def _has_one_type(column: Any) -> bool:
+    """Whether Arrow has a type for a pandas column of objects, as it has for lists of numbers."""
+    try:
+        pa.array(column)
+    except (pa.ArrowException, OverflowError):
+        return False
+    return True

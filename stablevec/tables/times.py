@@ -44,15 +44,15 @@ class DateOrderError(InputError):
 def to_times(column: pa.Array, wanted: Wanted, label: str) -> pa.Int64Array:
     """Microseconds, or null for a blank or a placeholder.
 
-    A date without a clock is its day's last microsecond, so it counts only once that day is over.
+    A date without a clock is its day's last microsecond, so that an event counts only once its day
+    is over. `wanted.dates_are_starts` makes it the first.
     """
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
-    kind, zone = column.type, wanted.timezone
-    if pa.types.is_temporal(kind):
-        times = _from_timestamps(column, zone)
+    if pa.types.is_temporal(kind := column.type):
+        times = _from_timestamps(column, wanted)
     elif pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        times = _from_numbers(column, zone, label)
+        times = _from_numbers(column, wanted, label)
     else:
         text = column.cast(pa.string())
         if (plain := _plain(text)) is None:
@@ -60,8 +60,8 @@ def to_times(column: pa.Array, wanted: Wanted, label: str) -> pa.Int64Array:
             plain = _plain(text := pc.if_else(pc.match_substring_regex(text, _ZEROS), None, text))
         if plain is not None:
             return to_times(plain, wanted, label)
-        times = _from_spelled(text, zone, wanted.date_order, label)
-    return _day_ends(times, zone) if wanted.midnights_are_dates else times
+        times = _from_spelled(text, wanted, label)
+    return _day_ends(times, wanted) if wanted.midnights_are_dates else times
 
 
 def at_midnight(times: np.ndarray, zone: str) -> np.ndarray:
@@ -70,10 +70,11 @@ def at_midnight(times: np.ndarray, zone: str) -> np.ndarray:
     return (times % DAY == 0) | (local.to_numpy() % DAY == 0)
 
 
-def _day_ends(times: pa.Array, zone: str) -> pa.Array:
+def _day_ends(times: pa.Array, wanted: Wanted) -> pa.Array:
     """Each midnight as the last microsecond of the local day that it falls in."""
+    zone = wanted.timezone
     days = pc.local_timestamp(times.cast(pa.timestamp("us", zone))).cast(pa.date32())
-    return pc.if_else(at_midnight(filled(times, 1), zone), _from_timestamps(days, zone), times)
+    return pc.if_else(at_midnight(filled(times, 1), zone), _from_timestamps(days, wanted), times)
 
 
 def _plain(text: pa.Array) -> pa.Array | None:
@@ -87,18 +88,19 @@ def _plain(text: pa.Array) -> pa.Array | None:
     return None
 
 
-def _from_timestamps(column: pa.Array, zone: str) -> pa.Array:
-    own, dates = getattr(column.type, "tz", None), pa.types.is_date(column.type)
+def _from_timestamps(column: pa.Array, wanted: Wanted) -> pa.Array:
+    own, zone = getattr(column.type, "tz", None), wanted.timezone
+    day_ends = pa.types.is_date(column.type) and not wanted.dates_are_starts
     times = column.cast(options=pc.CastOptions(pa.timestamp("us", own), allow_time_truncate=True))
-    if dates:
+    if day_ends:
         times = pc.add(times, pa.scalar(DAY - 1, pa.duration("us")))
     if own is None and zone != "UTC":
-        ambiguous = "latest" if dates else "earliest"
+        ambiguous = "latest" if day_ends else "earliest"
         times = pc.assume_timezone(times, zone, ambiguous=ambiguous, nonexistent="latest")
     return times.cast(pa.int64())
 
 
-def _from_numbers(column: pa.Array, zone: str, label: str) -> pa.Array:
+def _from_numbers(column: pa.Array, wanted: Wanted, label: str) -> pa.Array:
     """Read numbers as dates such as 20240401, or as seconds or a finer unit since 1970.
 
     For times from 1980 on, a number's size tells which. A few numbers that fit none of these are
@@ -111,7 +113,7 @@ def _from_numbers(column: pa.Array, zone: str, label: str) -> pa.Array:
         compact = (numbers >= 1970 * 10 ** (digits - 4)) & (numbers < 2200 * 10 ** (digits - 4))
         if numbers.dtype == np.int64 and compact.any() and _few(numbers[given & ~compact], compact):
             times = pc.strptime(pa.array(numbers, mask=~compact).cast(pa.string()), form, "us")
-            return _from_timestamps(times.cast(pa.date32()) if digits == 8 else times, zone)
+            return _from_timestamps(times.cast(pa.date32()) if digits == 8 else times, wanted)
     unit = np.searchsorted([3e8, 1e10, 3e11, 1e13, 3e14, 1e16, 3e17, 9e18], numbers, "right")
     known = unit % 2 == 1
     if not _few(numbers[given & ~known], known):
@@ -126,19 +128,19 @@ def _few(odd: np.ndarray, usual: np.ndarray) -> bool:
     return 10 * len(np.unique(odd)) <= int(np.count_nonzero(usual))
 
 
-def _from_spelled(text: pa.Array, zone: str, order: str | None, label: str) -> pa.Array:
+def _from_spelled(text: pa.Array, wanted: Wanted, label: str) -> pa.Array:
     """Dates are few, so each is read once, in Python. The clocks are read in bulk."""
     found = pc.extract_regex(text, _PARTS)
     parts = dict(zip(found.type.names, found.flatten(), strict=True))
     dates = parts["date"].dictionary_encode()
-    days = [_day(spelled, order, label) for spelled in dates.dictionary.to_pylist()]
+    days = [_day(spelled, wanted.date_order, label) for spelled in dates.dictionary.to_pylist()]
     parts["day"] = pa.array(days, pa.date32()).take(dates.indices)
     micros = evaluate(_MICROS, parts).combine_chunks()
     for spelled in text.filter(pc.and_(micros.is_null(), text.is_valid()))[:1]:
         raise _not_a_time(label, spelled)
     local = pc.and_(pc.equal(parts["utc"], ""), pc.equal(parts["shift"], ""))
-    times = pc.if_else(local, _from_timestamps(micros.cast(pa.timestamp("us")), zone), micros)
-    return pc.if_else(pc.equal(parts["clock"], ""), _from_timestamps(parts["day"], zone), times)
+    times = pc.if_else(local, _from_timestamps(micros.cast(pa.timestamp("us")), wanted), micros)
+    return pc.if_else(pc.equal(parts["clock"], ""), _from_timestamps(parts["day"], wanted), times)
 
 
 def _day(spelled: str, order: str | None, label: str) -> date:

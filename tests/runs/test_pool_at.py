@@ -146,6 +146,10 @@ def test_a_bare_date_is_the_start_of_its_day(app):
         (labels([("nobody", day(42))]), "No label's client"),
         (labels([("c1", day(42) + timedelta(days=9000))]), "in the future"),
         (labels([("c1", day(42))]).append_column("embedding", [[1]]), "already"),
+        (
+            table([("c1", day(42), 1)], ("client_id", "timestamp", "y")).append_column("y", [[2]]),
+            "2 columns",
+        ),
         (pa.table({"client_id": ["c1"]}), 'no column "event_timestamp"'),
     ],
 )
@@ -168,3 +172,33 @@ def test_the_command_reads_labels_as_people_save_them(app, store, cli, tmp_path)
     clean = clean.append_column("left", [[1, 0]]).append_column("branch", [["007", "012"]])
     assert found.to_pylist() == app.pool_at(LOG, clean).to_pylist()
     assert cli(*command).code == 2
+
+
+def test_a_day_s_last_instant_is_no_bare_date(app):
+    found = app.pool_at(LOG, labels([("c1", "2024-02-12 23:59:59.999999"), ("c1", "2024-02-12")]))
+    assert found["event_timestamp"].to_pylist() == [day(43) - timedelta(microseconds=1), day(42)]
+
+
+def test_input_without_events_since_the_snapshot_is_taken_only_when_asked(app):
+    old, asked = LOG.filter(pc.field("timestamp") < day(55)), labels([("c1", day(55.001))])
+    with pytest.raises(InputError, match=r"need the events from 2024-02-25 .* none of them"):
+        app.pool_at(old, asked)
+    for events in (old, LOG[:0]):
+        assert_as_snapshots(app, app.pool_at(events, asked, allow_partial=True))
+
+
+@pytest.mark.parametrize("form", ["frame", "indexed", "csv", "json", "parquet"])
+def test_the_other_columns_keep_their_values(app, tmp_path, form):
+    others = {"id": [1, 2, 3], "p": [1e-7, None, 0.5], "left": [True, False, True]}
+    others |= {"time": ["007", None, "NA"]}
+    others |= {} if form in ("csv", "json") else {"basket": [[1], [], [2, 3]]}
+    asked = labels([(f"c{number}", day(42)) for number in range(3)])
+    frame = asked.to_pandas().assign(**others).set_axis([7, 3, 5])
+    if form == "json":
+        frame.to_json(source := tmp_path / "labels.jsonl", orient="records", lines=True)
+    elif form in ("csv", "parquet"):
+        getattr(frame, f"to_{form}")(source := tmp_path / f"labels.{form}")
+    else:
+        source = frame.set_index("client_id", drop=False) if form == "indexed" else frame
+    found = app.pool_at(LOG, source).drop_columns("embedding")
+    assert found.to_pydict() == asked.to_pydict() | others

@@ -91,7 +91,7 @@ def test_a_poolings_only_snapshot_can_be_reverted(space, store, events, cli):
     space.pool(events, as_of=day(40), method="mean")
     assert "nearest: 2024-02-10" in cli("revert", "app", "--snapshot", "2024-02-11").err
     assert "either a version" in cli("revert", "app").err
-    assert "1 snapshots reverted" in cli("revert", "app", "--snapshot", "2024-02-10").out
+    assert "1 snapshot reverted" in cli("revert", "app", "--snapshot", "2024-02-10").out
     with pytest.raises(InputError, match=r"no .* snapshot"):
         space.clients()
     space.refresh(events, until=day(60))

@@ -71,7 +71,7 @@ def test_a_revert_withdraws_pages_and_clients_from_then_on(feast, grown, store, 
         allow_partial=True,
     )
     assert served() == [2, 5, 5]
-    assert store.audit().ok and "1 pages of version 3 withdrawn" in grown.report()
+    assert store.audit().ok and "1 page of version 3 withdrawn" in grown.report()
 
 
 def test_only_a_refresh_that_no_match_rests_on_is_reverted(space, events):

@@ -47,6 +47,9 @@ class Base(NamedTuple):
         return stands and self.is_there(history)
 
 
+Found = tuple[Base, np.ndarray]  # a base, and each day's events in a snapshot that starts from it
+
+
 class Route(NamedTuple):
     """How a run gets to its snapshot."""
 
@@ -87,6 +90,8 @@ class Router:
         before = Interval(self.span.since, latest.as_of)
         scrubbed = bool(self.earlier) and self.history.forgot_since(self.earlier[0].commit)
         changed, doubtful, news = compare(self._ledger, self.given, before, self.span, scrubbed)
+        if doubtful.any() and not (replace and allow_partial):
+            doubtful &= ~self._only_late_events(doubtful)
         if doubtful.any() and not allow_partial:
             raise InputError(self._doubt(doubtful))
         taken = changed | (doubtful & replace)
@@ -96,13 +101,16 @@ class Router:
 
         # Old changes, such as those that an earlier run went without, are made up for if possible.
         missed = doubtful & ~taken
+        news &= taken
         if not (found := self._exact(wanted, wanted) or self._exact(needed, wanted)):
+            found, news = self._after_forget(wanted, news)
+        if not found:
             if not allow_partial:
-                raise InputError(self._out_of_reach(wanted, taken & news))
+                raise InputError(self._out_of_reach(wanted, news))
             found = self._nearest(wanted)
             missed |= found[1]["fingerprint"] != wanted["fingerprint"]
         base, days = found
-        settled = self._settled(base, days, taken & news & ~missed)
+        settled = self._settled(base, days, news & ~missed)
         return Route(base, self._ledger_of(days), self._dates(missed), settled)
 
     @cached_property
@@ -117,24 +125,73 @@ class Router:
     def _input_days(self) -> np.ndarray:
         return by_day(self.given.cells, self.span)
 
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        """The start of each day, in microseconds."""
+        return clock.micros(self.span.since) + np.arange(len(self._input_days)) * clock.DAY
+
     def _with_changes(self, changed: np.ndarray) -> np.ndarray:
         """Each day's events: the latest snapshot's and those since, or the input's if `changed`."""
         days = by_day(np.concatenate([self._ledger.cells, self._since(self._latest)]), self.span)
         days[changed] = self._input_days[changed]
         return days
 
-    def _exact(self, before: np.ndarray, since: np.ndarray) -> tuple[Base, np.ndarray] | None:
+    def _only_late_events(self, doubtful: np.ndarray) -> np.ndarray:
+        """Which `doubtful` days have exactly the events that were added after some snapshot.
+
+        A table that expires its rows by their arrival keeps a day's late events the longest.
+        """
+        known = by_day(self._ledger.cells, self.span)["fingerprint"]
+        expired, found = known - self._input_days["fingerprint"], np.zeros_like(doubtful)
+        since = clock.from_micros(self._starts[doubtful][0])
+        for entry in self.earlier[:-1]:
+            if (
+                (doubtful & ~found).any()
+                and entry.run.as_of > since
+                and has_ledger(self.history, entry)
+            ):
+                then = by_day(Ledger.of(self.history, entry).cells, self.span)
+                found |= doubtful & (then["fingerprint"] == expired)
+        return found
+
+    def _after_forget(
+        self, wanted: np.ndarray, news: np.ndarray
+    ) -> tuple[Found | None, np.ndarray]:
+        """An exact base if days that only lost forgotten clients' events count as unchanged.
+
+        Such a loss could hide late events, so the days after the oldest base are still taken in.
+        It also returns the `news` without the days that are passed over.
+        """
+        older = (run for run, commit in reversed(self.earlier) if self.history.forgot_since(commit))
+        if not (last := next(older, None)):
+            return None, news
+        fewer = wanted["events"] < by_day(self._ledger.cells, self.span)["events"]
+        thinned = fewer & (self._starts < clock.micros(last.as_of))
+        bases = bases_of(self.earlier)
+        if not (oldest := self._first_exact(bases, self._with_changes(news & ~thinned), wanted)):
+            return None, news & ~thinned
+        since = clock.micros(oldest[0].as_of)
+        found = self._exact(self._with_changes(news & ~(thinned & (self._starts < since))), wanted)
+        # That base may soon be pruned, so the run settles the profiles of a later day.
+        return found, news & ~(thinned & (self._starts <= since))
+
+    def _exact(self, before: np.ndarray, since: np.ndarray) -> Found | None:
         """The best base that holds the days `before` it, where the input has the days `since`.
 
         That is the newest with the version now in effect. Without one it is the oldest, so that
-        as many events as possible count for the pages that were added. It comes with all its days.
+        as many events as possible count for the pages that were added.
         """
-        start, bases = Base(self.span.since), bases_of(self.earlier)
+        bases = bases_of(self.earlier)
         version = len(self.history.effective(self.span.until))
         current = [base for base in bases if base.entry and base.entry.run.version == version]
-        cells = np.sort(self._since(start), order="first")
+        return self._first_exact([*reversed(current), Base(self.span.since), *bases], before, since)
+
+    def _first_exact(
+        self, bases: list[Base], before: np.ndarray, since: np.ndarray
+    ) -> Found | None:
+        cells = np.sort(self._since(Base(self.span.since)), order="first")
         given, early, late = (_tails(each["fingerprint"]) for each in (cells, before, since))
-        for base in [*reversed(current), start, *bases]:
+        for base in bases:
             day = ceil((base.as_of - self.span.since) / timedelta(days=1))  # the next whole one
             added = given[np.searchsorted(cells["first"], clock.micros(base.as_of))]
             fits = not (early[0] - early[day] + late[day] - added - base.fingerprint) % 2**64
@@ -142,8 +199,8 @@ class Router:
                 return base, np.concatenate([before[:day], since[day:]])
         return None
 
-    def _nearest(self, days: np.ndarray) -> tuple[Base, np.ndarray]:
-        """For want of an exact base, the oldest since which the input has all of these `days`."""
+    def _nearest(self, days: np.ndarray) -> Found:
+        """If no base is exact: the oldest one since which the input has all of these `days`."""
         lacking = days["last"][days["fingerprint"] != self._input_days["fingerprint"]]
         bases = bases_of(self.earlier)
         reached = [base for base in bases if clock.micros(base.as_of) > lacking.max(initial=0)]
@@ -153,7 +210,7 @@ class Router:
         return base, by_day(np.concatenate([known, self._since(base)]), self.span)
 
     def _settled(self, base: Base, days: np.ndarray, changed: np.ndarray) -> Base | None:
-        """As of the first day that has `changed`, unless the `base` is no older than that."""
+        """The profiles to settle: as of the first `changed` day, if that is after the `base`."""
         day = int(changed.argmax())
         as_of = self.span.since + timedelta(days=day)
         if not changed.any() or as_of <= base.as_of or not days["events"][:day].any():
@@ -169,10 +226,7 @@ class Router:
         return Ledger(days[days["events"] > 0], self._ledger.lacking(files) + files)
 
     def _dates(self, marked: np.ndarray) -> list[date]:
-        start = clock.micros(self.span.since)
-        return [
-            clock.from_micros(start + n * clock.DAY).date() for n in np.flatnonzero(marked).tolist()
-        ]
+        return [clock.from_micros(start).date() for start in self._starts[marked]]
 
     def _listed(self, marked: np.ndarray) -> str:
         dates = self._dates(marked)

@@ -150,7 +150,7 @@ class Carry(Pool):
         ledger, version = Ledger.of(history, before[-1]), len(history.effective(end))
         unchanged = {file for file in ledger.files if stamps.get(file.path) == file.stamp}
         current = bases_of([entry for entry in before if entry.run.version == version])
-        earliest = FOREVER  # of the events in new files, as far as those have been read
+        earliest = FOREVER  # of the events that new files add or remove, as far as they are read
         for base in reversed(current):
             since = _midnight(base.as_of)
             if clock.micros(since) > earliest or not _is_whole(base, ledger):
@@ -161,7 +161,8 @@ class Carry(Pool):
                 return None
             log = self._read(rest, since, machine)
             seen = _seen(log, stamps)
-            earliest = min((file.first for file in {*seen} - unchanged), default=FOREVER)
+            new = [*{*seen} - unchanged]
+            earliest = min((file.first for file in new + ledger.rewritten(new)), default=FOREVER)
             if earliest >= clock.micros(since):
                 windows = self._cut(log, [*done.values(), *seen], since)
                 skipped = windows and self._leg(history, windows[0]).route.skipped

@@ -31,6 +31,10 @@ class SeenFile(NamedTuple):
     first: int  # the times of its first and last event
     last: int
 
+    def meets(self, other: Self) -> bool:
+        """Whether the times of two files overlap."""
+        return self.first <= other.last and other.first <= self.last
+
 
 @dataclass(frozen=True)
 class Ledger:
@@ -63,12 +67,15 @@ class Ledger:
         by_name = defaultdict(list)
         for file in given:
             by_name[basename(file.path)].append(file)
+        return [old for old in self.files if not any(map(old.meets, by_name[basename(old.path)]))]
+
+    def rewritten(self, given: list[SeenFile]) -> list[SeenFile]:
+        """The files of which `given` has another version. That may lack their first or last day."""
+        by_path = {file.path: file for file in given}
         return [
             old
             for old in self.files
-            if not any(
-                f.first <= old.last and old.first <= f.last for f in by_name[basename(old.path)]
-            )
+            if (new := by_path.get(old.path, old)) != old and new.meets(old)
         ]
 
 
@@ -91,7 +98,7 @@ class Differences(NamedTuple):
 
     changed: np.ndarray  # the input has the whole day as it is now
     doubtful: np.ndarray  # it may have only a part, such as a late file without the day's others
-    news: np.ndarray  # of both kinds, those with events from a file that was not read before
+    news: np.ndarray  # of both kinds, those that a new or rewritten file has a part in
 
 
 def by_day(cells: np.ndarray, interval: Interval) -> np.ndarray:
@@ -117,6 +124,7 @@ def compare(
     unchanged = {file.path for file in {*files} & {*ledger.files}}
     is_new = np.array([path not in unchanged for path in source.sources])
     news = by_day(cells[is_new[cells["source"]]], span)["events"] > 0
+    news |= _days_of(ledger.rewritten(files), known)
     present = given["events"] > 0
     differs = present & (given["fingerprint"] != known["fingerprint"])
 
@@ -125,9 +133,7 @@ def compare(
     first_day = present & (np.cumsum(present) == 1)
     if files:  # an earlier day may lie in a file that was not read
         first_day &= given["first"] // clock.DAY <= min(file.first for file in files) // clock.DAY
-    fewer, lacks_file = given["events"] < known["events"], np.zeros(len(known), bool)
-    for file in ledger.lacking(files):
-        lacks_file |= (file.first <= known["last"]) & (known["first"] <= file.last)
+    fewer, lacks_file = given["events"] < known["events"], _days_of(ledger.lacking(files), known)
     suspect = leading & lacks_file if files else first_day & fewer
     partial = suspect | (2 * given["events"] < known["events"])
     # Retention cuts the oldest day short, and leaves its end.
@@ -137,3 +143,11 @@ def compare(
     thinned = first_day & fewer & suspect & scrubbed & (2 * given["events"] >= known["events"])
     differs &= ~(cut_short | thinned | (lacks_file & ~news))
     return Differences(differs & ~partial, differs & partial, differs & news)
+
+
+def _days_of(files: list[SeenFile], days: np.ndarray) -> np.ndarray:
+    """Which of the `days` may have events of these `files`."""
+    marked = np.zeros(len(days), bool)
+    for file in files:
+        marked |= (file.first <= days["last"]) & (days["first"] <= file.last)
+    return marked

@@ -144,6 +144,17 @@ def test_late_and_corrected_days_are_folded_in(app, folder, change, as_table):
         assert_holds(app, pq.read_table(folder), day(number + 1))
 
 
+@pytest.mark.parametrize("keep", [1, 9])
+def test_a_corrected_file_may_lose_the_events_of_its_first_day(app, store, folder, keep):
+    deliver(folder, 36, events=between(36, 36.9))
+    pq.write_table(between(36.9, 38), folder / "037.parquet")
+    app.pool(folder, every="1d", start=day(37), as_of=day(38))
+    store.prune(keep=keep)
+    deliver(folder, 37, 38)
+    assert app.pool(folder, as_of=day(39)).carried_from == (day(36) if keep > 1 else None)
+    assert_holds(app, pq.read_table(folder), day(39))
+
+
 def test_a_snapshot_that_lacks_late_events_is_no_base_until_it_is_replaced(app, folder):
     for number, late in ((36, 31), (37, 34)):
         deliver(folder, number)
@@ -179,6 +190,31 @@ def test_events_that_come_late_every_day_are_folded_in(app, store, folder, reten
     settled = pq.read_table(store.path / "tables/settled/app")
     assert settled["as_of"].unique().to_pylist() == [day(48)]
     assert "c1" not in settled["client_id"].to_pylist()
+
+
+def test_a_table_may_keep_late_events_longer_than_the_rest_of_their_day(app):
+    arrivals = [between(number, number + 1) for number in range(36)]
+    for number in range(36, 46):
+        late = with_amounts(visits(section("cards"), number - 2, number, 4, seed=number))
+        arrivals.append(pa.concat_tables([between(number, number + 1), late]))
+        assert app.pool(pa.concat_tables(arrivals[-7:]), as_of=day(number + 1)).skipped == []
+    assert_holds(app, pa.concat_tables(arrivals), day(46))
+    with pytest.raises(InputError, match="only a part"):
+        app.pool(
+            pa.concat_tables([late_events(38), *arrivals[-6:], between(46, 47)]), as_of=day(47)
+        )
+
+
+def test_a_table_goes_on_after_a_forget_although_old_snapshots_are_pruned(app, store):
+    store.forget("c1")
+    store.prune(keep=3)
+    others = pc.field("client_id") != "c1"
+    for number, events in ((37, LOG), (38, LOG.filter(others))):
+        app.pool(between(number - 14, number, events), as_of=day(number))
+        assert_holds(app, LOG.filter(others), day(number))
+    many = with_amounts(visits(section("cards"), 30, 31, 10, seed=30))
+    with pytest.raises(InputError, match="have changed"):
+        app.pool(pa.concat_tables([between(25, 39), many]), as_of=day(39))
 
 
 def test_events_that_come_late_within_the_day_are_folded_in(app, folder):

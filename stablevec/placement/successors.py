@@ -97,9 +97,9 @@ def _renamed_share(search: Search, found: Candidates, chances: np.ndarray) -> fl
 
 
 def _made_up(found: Candidates, chances: np.ndarray, floors: np.ndarray) -> bool:
-    """Whether wrong pairs built on each other. Of right ones, a tenth are below their floor."""
-    below = _lacking(found, floors)[chances > 0.9] > 0
-    return bool(below.sum() > len(below) / 5 + np.sqrt(len(below)))
+    """Whether wrong pairs have built on each other. Few right ones are far below their floor."""
+    below = _lacking(found, 0.8 * floors)[chances > 0.9] > 0
+    return bool(below.sum() > len(below) / 10 + np.sqrt(len(below)))
 
 
 def _lacking(found: Candidates, floors: np.ndarray) -> np.ndarray:

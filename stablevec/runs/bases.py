@@ -99,18 +99,19 @@ class Router:
         if latest.as_of == self.span.until and not replace:
             return Route(latest, self._ledger_of(needed), [])
 
+        missed, news, thinned = doubtful & ~taken, news & taken, taken & self._thinned()
         # Old changes, such as those that an earlier run went without, are made up for if possible.
-        missed = doubtful & ~taken
-        news &= taken
-        if not (found := self._exact(wanted, wanted) or self._exact(needed, wanted)):
-            found, news = self._after_forget(wanted, news)
+        found = self._exact(self._with_changes(news | (taken & ~thinned)), wanted)
+        found = found or self._exact(needed, wanted)
+        if not found and not self.given.files:
+            found = self._after_forget(wanted, news, thinned)
         if not found:
             if not allow_partial:
                 raise InputError(self._out_of_reach(wanted, news))
             found = self._nearest(wanted)
             missed |= found[1]["fingerprint"] != wanted["fingerprint"]
         base, days = found
-        settled = self._settled(base, days, news & ~missed)
+        settled = self._settled(base, days, news & ~missed, thinned)
         return Route(base, self._ledger_of(days), self._dates(missed), settled)
 
     @cached_property
@@ -130,9 +131,14 @@ class Router:
         """The start of each day, in microseconds."""
         return clock.micros(self.span.since) + np.arange(len(self._input_days)) * clock.DAY
 
+    @cached_property
+    def _known_days(self) -> np.ndarray:
+        """Each day's events: those of the latest snapshot, and the input's since."""
+        return by_day(np.concatenate([self._ledger.cells, self._since(self._latest)]), self.span)
+
     def _with_changes(self, changed: np.ndarray) -> np.ndarray:
-        """Each day's events: the latest snapshot's and those since, or the input's if `changed`."""
-        days = by_day(np.concatenate([self._ledger.cells, self._since(self._latest)]), self.span)
+        """The known days, with the input's in place of the `changed` ones."""
+        days = self._known_days.copy()
         days[changed] = self._input_days[changed]
         return days
 
@@ -154,26 +160,26 @@ class Router:
                 found |= doubtful & (then["fingerprint"] == expired)
         return found
 
-    def _after_forget(
-        self, wanted: np.ndarray, news: np.ndarray
-    ) -> tuple[Found | None, np.ndarray]:
-        """An exact base if days that only lost forgotten clients' events count as unchanged.
-
-        Such a loss could hide late events, so the days after the oldest base are still taken in.
-        It also returns the `news` without the days that are passed over.
-        """
+    def _thinned(self) -> np.ndarray:
+        """The days that were pooled before a `forget`, and now have fewer events."""
         older = (run for run, commit in reversed(self.earlier) if self.history.forgot_since(commit))
-        if not (last := next(older, None)):
-            return None, news
-        fewer = wanted["events"] < by_day(self._ledger.cells, self.span)["events"]
-        thinned = fewer & (self._starts < clock.micros(last.as_of))
-        bases = bases_of(self.earlier)
-        if not (oldest := self._first_exact(bases, self._with_changes(news & ~thinned), wanted)):
-            return None, news & ~thinned
-        since = clock.micros(oldest[0].as_of)
-        found = self._exact(self._with_changes(news & ~(thinned & (self._starts < since))), wanted)
-        # That base may soon be pruned, so the run settles the profiles of a later day.
-        return found, news & ~(thinned & (self._starts <= since))
+        until = next((run.as_of for run in older), self.span.since)
+        fewer = self._input_days["events"] < self._known_days["events"]
+        return fewer & (self._starts < clock.micros(until))
+
+    def _after_forget(
+        self, wanted: np.ndarray, news: np.ndarray, thinned: np.ndarray
+    ) -> Found | None:
+        """An exact base if the `thinned` days that no base precedes count as unchanged.
+
+        A table has no files that show a day to be untouched. The later thinned days are still
+        taken in, since their loss could hide late events.
+        """
+        kept = self._with_changes(news & ~thinned)
+        if not (oldest := self._first_exact(bases_of(self.earlier), kept, wanted)):
+            return None
+        passed_over = thinned & (self._starts < clock.micros(oldest[0].as_of))
+        return self._exact(self._with_changes(news & ~passed_over), wanted)
 
     def _exact(self, before: np.ndarray, since: np.ndarray) -> Found | None:
         """The best base that holds the days `before` it, where the input has the days `since`.
@@ -209,8 +215,18 @@ class Router:
         known = Ledger.of(self.history, base.entry).before(base.as_of)
         return base, by_day(np.concatenate([known, self._since(base)]), self.span)
 
-    def _settled(self, base: Base, days: np.ndarray, changed: np.ndarray) -> Base | None:
-        """The profiles to settle: as of the first `changed` day, if that is after the `base`."""
+    def _settled(
+        self, base: Base, days: np.ndarray, changed: np.ndarray, thinned: np.ndarray
+    ) -> Base | None:
+        """The profiles to settle: as of the first `changed` day, if that is after the `base`.
+
+        A `forget` may change every day since a base that is about to expire. Later runs then get
+        settled profiles from halfway, unless other changes are older.
+        """
+        since_base = np.flatnonzero(self._starts >= clock.micros(base.as_of))
+        lost, changed = changed & thinned, changed & ~thinned
+        if lost[since_base].any():
+            changed[since_base[len(since_base) // 2]] = True
         day = int(changed.argmax())
         as_of = self.span.since + timedelta(days=day)
         if not changed.any() or as_of <= base.as_of or not days["events"][:day].any():

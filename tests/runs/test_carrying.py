@@ -217,6 +217,21 @@ def test_a_table_goes_on_after_a_forget_although_old_snapshots_are_pruned(app, s
         app.pool(pa.concat_tables([between(25, 39), many]), as_of=day(39))
 
 
+@pytest.mark.parametrize("as_table", [False, True])
+def test_late_events_are_folded_in_when_the_base_of_a_forget_has_expired(
+    app, store, folder, as_table
+):
+    store.forget("c1")
+    for number in (36, 37, 38):
+        deliver(folder, number)
+        if number == 38:
+            pq.write_table(late_events(35), folder / "late.parquet")
+        files = sorted(folder.iterdir())[number - 6 :]
+        source = pa.concat_tables(map(pq.read_table, files)) if as_table else files
+        app.pool(source, as_of=day(number + 1))
+    assert_holds(app, pq.read_table(folder).filter(pc.field("client_id") != "c1"), day(39))
+
+
 def test_events_that_come_late_within_the_day_are_folded_in(app, folder):
     deliver(folder, 36)
     app.pool(folder, as_of=day(36.9))

@@ -1,4 +1,4 @@
-"""Segments: K-Means on client vectors, kept as a rule that any later vector can be put through."""
+"""Segments: K-Means centres of client vectors, to which later vectors can be assigned."""
 
 import warnings
 from typing import NamedTuple
@@ -14,7 +14,7 @@ SMALLEST = 0.02  # a segment's least size, as a share of the mean size
 
 
 class Centres(NamedTuple):
-    """Each has a row for each segment. The nearest centre has the highest `weights · x + bias`."""
+    """Arrays with a row for each segment. The centre nearest x has the highest weights·x + bias."""
 
     centre: np.ndarray
     weights: np.ndarray

@@ -54,7 +54,7 @@ def usual_pause(method: Method, vector: np.ndarray) -> float | None:
 
 
 def _expanded(stored: float) -> float:
-    """The sum that `running.compressed` has made `stored` of."""
+    """Undo `running.compressed`: the sum from its `stored` form."""
     return (1 + float(stored)) ** 4 - 1
 
 

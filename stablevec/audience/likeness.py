@@ -25,7 +25,7 @@ class Likeness(NamedTuple):
 
     @classmethod
     def fit(cls, seeds: np.ndarray, everyone: np.ndarray) -> Self:
-        """Both are samples of vectors. The seeds' mean score is then 1, and that of everyone 0."""
+        """Fit on two samples of vectors. The seeds then score 1 on average, and everyone 0."""
         mean, deviation = everyone.mean(0), everyone.std(0)
         varies = np.ptp(everyone, axis=0) > 0
         scale = 1 / np.where(varies, deviation, np.inf)
@@ -47,7 +47,7 @@ class Likeness(NamedTuple):
 def best_rows(
     parts: Iterable[np.ndarray], top: int, without: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The `top` rows by score and their scores, best first. Of equal ones, the earlier row is.
+    """The `top` rows by score and their scores, best first. Ties go to the earlier row.
 
     `parts` are the scores of all rows in turn, and `without` the ascending rows to leave out.
     """

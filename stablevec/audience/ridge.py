@@ -1,4 +1,4 @@
-"""The direction that tells a group from all the rest, once what goes together counts only once."""
+"""The direction that separates a group from the rest, allowing for correlated coordinates."""
 
 import numpy as np
 

@@ -78,7 +78,7 @@ class Tastes:
 
 
 def _distinct(vectors: np.ndarray, events: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Names with one vector are one page. Gives the row of its newest name, and all its events."""
+    """Merge the names that share a vector. Returns each page's newest row and its total events."""
     bits = np.ascontiguousarray(vectors).view(f"V{vectors[0].nbytes}")[::-1, 0]
     _, newest, page = np.unique(bits, return_index=True, return_inverse=True)
     return len(vectors) - 1 - newest, np.bincount(page, events[::-1])

@@ -17,6 +17,7 @@ from stablevec.cli.arguments import (
     in_flags,
 )
 from stablevec.results import ClientExplanation, Explanation
+from stablevec.wording import counted
 
 
 def explain(
@@ -62,7 +63,8 @@ def _print_page(found: Explanation, form: Format) -> None:
     facts = {
         "page": found.page,
         "status": fate if found.origin else f"pending: {found.reason}",
-        "evidence": found.events and f"{found.events:,} events from {found.clients:,} clients",
+        "evidence": found.events
+        and f"{counted(found.events, 'event')} from {counted(found.clients or 0, 'client')}",
         "confidence": found.confidence and f"{found.confidence:.2f}",
         "old name" if found.origin == "renamed" else "mean of": ", ".join(found.sources),
         "rename": found.origin == "renamed" and _rename_evidence(found),

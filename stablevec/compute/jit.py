@@ -22,7 +22,7 @@ def kernel(function: Function) -> Function:
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
-    """A kernel is compiled anew for each mix of arrays that may and may not be written to."""
+    """A read-only view. numba would compile a kernel again for each mix of writable arrays."""
     view = array.view()
     view.flags.writeable = False
     return view

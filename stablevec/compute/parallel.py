@@ -1,4 +1,4 @@
-"""Threads whose number never shows in a result.
+"""Running work on threads, so that their number never changes a result.
 
 Work is cut into blocks that depend on the data alone, and each block is computed by one thread.
 """

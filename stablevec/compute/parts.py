@@ -31,18 +31,18 @@ class Parts(Generic[Item]):
         return Parts([partial(_itself, item) for item in items])
 
     def __iter__(self) -> Iterator[Item]:
-        """Brings each part to this process, so it is for small ones."""
+        """Bring the parts to this process. Use it only if they are small."""
         return parallel.stream(call, self._loaders, ahead=1)
 
     def one_by_one(self) -> Iterator[Item]:
-        """The same, for parts that are large together."""
+        """Bring the parts to this process one at a time, since together they may not fit."""
         return iter(self)
 
     def map(self, work: Callable[[Item], Other]) -> "Parts[Other]":
         return Parts([partial(_apply, work, load) for load in self._loaders])
 
     def kept(self, if_free: bool = False) -> "Parts[Item]":
-        """Computed only once; with `if_free`, only if that takes no disk."""
+        """The same parts, computed only once. With `if_free`, only if that takes no disk."""
         if len(self._loaders) == 1:
             return Parts.of(*self)
         return self if if_free else Parts(list(self.map(Spill().put)))

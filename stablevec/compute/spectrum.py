@@ -26,7 +26,7 @@ def eigenpairs(
 
 
 def _orthonormal(tall: np.ndarray) -> np.ndarray:
-    """By way of the small Gram matrix: several times faster than QR, and it runs on all threads."""
+    """An orthonormal basis, from the small Gram matrix. That is several times faster than QR."""
     squares, turn = np.linalg.eigh(_inner(tall, tall))
     clear = squares > 1e-12 * squares[-1]
     return _times(tall, turn[:, clear] / np.sqrt(squares[clear]))

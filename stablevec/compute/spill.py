@@ -16,7 +16,7 @@ Item = TypeVar("Item")
 
 
 def give_back() -> None:
-    """Allocators keep freed memory for each thread, which would count against the limit."""
+    """Return freed memory to the system. Allocators keep it, and it counts against the limit."""
     for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
         pool.release_unused()
 
@@ -37,7 +37,7 @@ class Spill:
         weakref.finalize(self, self._file.close)
 
     def put(self, item: Item) -> Callable[[], Item]:
-        """Returns what reads it back."""
+        """Write to the file, and return a function that reads it back."""
         get = self.put_row([item])
 
         def load() -> Item:
@@ -47,7 +47,7 @@ class Spill:
         return load
 
     def put_row(self, items: Sequence[Item]) -> Callable[[int], Item]:
-        """Returns what reads any one back. Even where each lies is kept on disk."""
+        """Write several, and return a function that reads one back. Their offsets are on disk."""
         shells = []
         for item in items:
             buffers: list[pickle.PickleBuffer] = []
@@ -77,7 +77,7 @@ class Spill:
         return content
 
     def _transfer(self, call: Callable[..., int], content: memoryview, start: int) -> None:
-        """One call may move only some of the bytes."""
+        """Read or write all the bytes, since one system call may move only some."""
         while len(content):
             moved = call(self._file.fileno(), [content], start)
             content, start = content[moved:], start + moved

@@ -32,7 +32,7 @@ class Stored(NamedTuple):
 
 
 class Carried(Clients):
-    """The `stored` profiles are as of the start of `window`, and are brought up to its end.
+    """Clients whose `stored` profiles are carried from the start of `window` to its end.
 
     A client who has had no event for the length of the recipe's window lapses: they have no
     profile, and their next event starts one from nothing. An event counts even if its page has no

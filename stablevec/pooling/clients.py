@@ -34,7 +34,7 @@ class Clients(ABC):
 
 
 class Windowed(Clients):
-    """Those with a known page in the window, but for the `banned`."""
+    """The clients who have a known page in the window, except the `banned`."""
 
     def __init__(
         self, shard: Shard, method: Method, window: Interval, banned: pa.Array | None = None

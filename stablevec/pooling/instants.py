@@ -20,7 +20,7 @@ MOST_COPIES = 1 << 21  # of events, in one block of windows
 
 
 class Asks(NamedTuple):
-    """Each asks for one client's vector at one time. They are sorted by client, then by time."""
+    """Requests, each for one client's vector at one time, sorted by client and then by time."""
 
     clients: np.ndarray  # the same number for the same client
     starts: np.ndarray  # where that client's events start in the shard

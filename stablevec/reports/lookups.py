@@ -64,7 +64,7 @@ def _checked(given: Vector) -> np.ndarray:
 def _cosines(
     history: History, vector: np.ndarray, vectors: np.ndarray, version: int | None
 ) -> np.ndarray:
-    """A vector as long as a pooling's, and not as a page's, is a client's. Its taste counts."""
+    """Each page's cosine with a vector. For a client's vector, only its taste is compared."""
     if len(vector) == history.dim():
         return cosine(vectors, vector)
     from stablevec.audience.tastes import Tastes

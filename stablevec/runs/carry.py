@@ -55,7 +55,7 @@ class Leg(WindowEvents):
 
 
 class Carry(Pool):
-    """A snapshot's window starts with the pooling, and counts all the events that it holds."""
+    """Pools profiles. Each snapshot's window starts where the pooling's first one does."""
 
     _input: Input
     _cuts: set[datetime]  # the times of snapshots at which the input's cells are cut
@@ -142,7 +142,7 @@ class Carry(Pool):
     def _read_new(
         self, files: Files, stamps: dict[str, str], machine: Machine
     ) -> list[WindowEvents] | None:
-        """Read only from the newest base on that the new files leave exact, if there is one."""
+        """Read only the files since the newest base that is still exact. None if there is none."""
         history, end = self.history, self.end or clock.now()
         before = [entry for entry in history.snapshots(self.name) if entry.run.as_of < self.start]
         if not (before and has_ledger(history, before[-1])):
@@ -225,7 +225,10 @@ def _is_whole(base: Base, ledger: Ledger) -> bool:
 
 
 def _stamps(files: Files) -> dict[str, str]:
-    """Taken before the files are read, so that a change while they are shows in the next run."""
+    """Each file's size and time of change.
+
+    They are taken before the files are read, so the next run notices a change made meanwhile.
+    """
     paths = [path for path in files if isinstance(path, Location)]  # a table is always read
     found = parallel.stream(
         lambda path: path.status(), paths, max((p.readers for p in paths), default=1)

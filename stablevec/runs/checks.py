@@ -84,7 +84,10 @@ def check_new(history: History) -> None:
 
 
 def check_forward(history: History, until: datetime) -> None:
-    """After a revert, a refresh may reuse an earlier window. It then takes effect at its commit."""
+    """Refuse a refresh that goes back in time.
+
+    After a revert, a refresh may reuse an earlier window. It then takes effect at its commit.
+    """
     latest = history.latest
     latest = history.trained if latest.withdraws or latest.takes_effect else latest
     if until < latest.effective_at:

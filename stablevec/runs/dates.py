@@ -28,7 +28,7 @@ def refresh_length(history: History) -> timedelta:
 
 
 def steps(start: datetime, every: str, end: datetime | None, log: EventLog) -> list[datetime]:
-    """In steps of the local calendar from `start` to `end` itself, else to the events' end."""
+    """The dates from `start` to `end`, or to the events' end, in steps of the local calendar."""
     if log.undated:
         raise InputError("`every` needs dates. Name their column with `time_column`.")
     months = re.fullmatch(r"([1-9]\d{0,2})mo", str(every).strip().lower())

@@ -25,7 +25,7 @@ REMEMBERED = 30  # snapshots, whose falls in clients are taken for normal
 def newest_coverage(
     history: History, pooling: str, given: WindowEvents, pages: pa.StringArray
 ) -> float | None:
-    """The share of known `pages` among the last day's events, or as many days' as have enough.
+    """The share of the last day's events that are on known `pages`. A quiet log takes more days.
 
     None if there are too few events since the previous snapshot.
     """
@@ -81,7 +81,9 @@ def _lost_coverage(history: History, run: Snapshot, earlier: list[Snapshot]) -> 
 
 
 def _lost_clients(run: Snapshot, earlier: list[Snapshot]) -> str | None:
-    """A fall is no collapse if the pooling lately had one about as steep, as on each weekend.
+    """Describe a collapse in the number of clients, if there is one.
+
+    A fall is no collapse if the pooling lately had one about as steep, as on each weekend.
 
     Nor is it if users have accepted a gap in the input since the previous snapshot.
     """

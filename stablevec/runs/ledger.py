@@ -94,7 +94,7 @@ class Input(NamedTuple):
 
 
 class Differences(NamedTuple):
-    """Each marks days on which input has events, but not those of a ledger."""
+    """Masks of the days on which the input has events, but not the same ones as a ledger."""
 
     changed: np.ndarray  # the input has the whole day as it is now
     doubtful: np.ndarray  # it may have only a part, such as a late file without the day's others

@@ -23,7 +23,7 @@ from stablevec.storage.schemas import from_lists
 
 
 def name_of(history: History, options: PoolOptions) -> str:
-    """The pooling that some options mean."""
+    """The name of the pooling that the options ask for."""
     name = options.get("name")
     usual = options.get("method") or history.usual_pooling
     return check_name(usual if name is None else name, "pooling")

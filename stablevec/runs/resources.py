@@ -1,4 +1,4 @@
-"""The machine, memory and threads of a run. None of them shows in its result."""
+"""The machine, memory and threads of a run. None of them changes its result."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager

@@ -132,7 +132,7 @@ class Train(Job[Evidence, Trained, PageRun]):
         return checks.check_exists(History(history.layout, history.commits, str(self.align_to)))
 
     def _settings(self, given: Evidence) -> dict[str, Any]:
-        """What makes this run, beside its events."""
+        """The settings that, with the events, tell whether a run is a repeat."""
         return {
             "kind": "import" if given.outside else "train",
             "training": self.training,

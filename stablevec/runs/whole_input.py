@@ -95,7 +95,10 @@ class _Days:
         self._longest = max([*(recorded or self._usual_silences()), _habit(self.accepted)])
 
     def new_gaps(self) -> list[Interval]:
-        """A space's first input is taken as it is. Documents come in bursts, so have no rate."""
+        """The gaps that no run has accepted. A space's first input has none.
+
+        Documents come in bursts, so for them only a missing known day counts.
+        """
         window = self._events.window
         if window.undated or not self._history.versions:
             return []
@@ -108,7 +111,7 @@ class _Days:
         ]
 
     def _is_missed(self, day: date) -> bool:
-        """A quiet day may have had only the events of a client who has been forgotten since."""
+        """Whether a known day is missing. A quiet one may have had only a forgotten client."""
         if not self.known[day] or not _spans(self._events.required, day):
             return False
         return self.known[day] >= MANY or not self._history.forgot_since(self._commits[day])

@@ -126,7 +126,7 @@ class CheckedFile(io.RawIOBase):
         return self._held[start - self._held_from : end - self._held_from]
 
     def metadata(self) -> pq.FileMetaData:
-        """The footer. Arrow by itself would read 64 KB, and so the columns before it too."""
+        """Read only the footer. Arrow would read the last 64 KB, which includes columns."""
         self.seek(-8, io.SEEK_END)
         self.seek(-8 - int.from_bytes(self.read(4), "little"), io.SEEK_END)
         return pq.read_metadata(pa.BufferReader(self.read()))

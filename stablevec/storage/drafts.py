@@ -77,7 +77,7 @@ class Draft(Generic[Kind]):
 def _write(
     path: Location, schema: pa.Schema, stamps: Mapping[str, object], parts: Iterable[pa.Table]
 ) -> DataFile:
-    """A column that a part lacks is filled with its stamp, or else with nulls."""
+    """Write one table. A column that a part lacks gets its stamped value, or else nulls."""
 
     def conform(rows: pa.Table) -> pa.Table:
         columns = [

@@ -72,7 +72,7 @@ def read(store: History, kind: str = CLIENTS) -> Forgotten:
 
 
 def clients(store: History) -> Callable[[pa.StringArray], np.ndarray] | None:
-    """The test of whether clients are forgotten, if any is."""
+    """A function that marks the forgotten among some ids, or None if no client is forgotten."""
     return listed.holds if (listed := read(store)) else None
 
 
@@ -90,7 +90,7 @@ def of_files(parts: Sequence[tuple[Location, DataFile]]) -> Forgotten:
 
 @lru_cache(maxsize=4)
 def _of_files(stored: tuple[tuple[Location, DataFile], ...]) -> Forgotten:
-    """Cached, since a replay asks once for each of its commits."""
+    """Read a list. It is cached, since a replay asks once for each of its commits."""
     parts = [parquet.read_checked(path, file) for path, file in stored]
     rows = pa.concat_tables(parts, promote_options="default")
     hinted = all("hint" in part.column_names for part in parts)

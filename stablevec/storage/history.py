@@ -29,7 +29,7 @@ class Entry(NamedTuple, Generic[Kind]):
 
 @dataclass(frozen=True)
 class History:
-    """One space, as the store's commits so far tell it."""
+    """The state of one space, derived from the store's commits."""
 
     layout: Layout
     commits: list[Commit]  # of the whole store
@@ -59,7 +59,7 @@ class History:
 
     @property
     def dropped(self) -> bool:
-        """Whether the space was dropped, and none of its name has been made since."""
+        """Whether the space was dropped, and no new space has taken its name."""
         drops = (each.change for each in self.commits if isinstance(each.change, Erasure))
         return not self.versions and any(
             drop.kind == "drop" and drop.space == self.space for drop in drops
@@ -180,7 +180,7 @@ class History:
 
     @property
     def usual_pooling(self) -> str:
-        """The pooling that is meant where none is named."""
+        """The name of the default pooling."""
         return (
             "mean"
             if "mean" in self.poolings | self.inherited or self.trained.reading.cleaning

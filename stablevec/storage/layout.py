@@ -15,7 +15,7 @@ VIEWS = "views.sql"
 
 
 def check_name(name: str, kind: str) -> str:
-    """Names become folders and Feast views, so they are held to what both allow."""
+    """Refuse a name that a folder or a Feast view could not have."""
     plain = r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*"
     if not isinstance(name, str) or len(name) > 64 or not re.fullmatch(plain, name):
         raise InputError(
@@ -61,7 +61,7 @@ class Layout:
         return self.data(*commit.amendment.moved)
 
     def files(self, commit: Commit) -> dict[Location, DataFile]:
-        """All that a commit has in data/."""
+        """All of a commit's files in data/."""
         files = {self.file(commit, key): file for key, file in commit.files.items()}
         return files | ({self.amendment(commit): commit.amendment} if commit.amendment else {})
 

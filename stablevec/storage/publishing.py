@@ -40,6 +40,6 @@ def _swap_rewritten(
 
 
 def _copy(source: Location, target: Location, replace: bool = False) -> None:
-    """Skip a missing source: a later commit has erased it, or else the audit will report it."""
+    """Copy a file if it exists. If not, it was erased, or else the audit will report it."""
     with suppress(FileNotFoundError):
         source.copy_to(target, replace)

@@ -81,7 +81,7 @@ class ClientVectors:
         return np.concatenate([none, *parallel.stream(read, _by_group(rows))])
 
     def sample(self, most: int, among: np.ndarray | None = None) -> np.ndarray:
-        """The vectors of up to `most` random clients, or of the rows `among`. Long ones, fewer."""
+        """Up to `most` random vectors, fewer if they are long. `among` limits the rows."""
         count = len(self) if among is None else len(among)
         size = min(count, most, SAMPLE_VALUES // self.file.dim)
         chosen = np.sort(np.random.default_rng(self.seed).choice(count, size, replace=False))

@@ -29,7 +29,7 @@ class Traces(NamedTuple):
 
 
 def find(path: Location, file: DataFile, redactor: Redactor, reading: Reading) -> Traces | None:
-    """None if neither a file's rows nor its metadata name a forgotten client or page."""
+    """A file's traces, or None if its rows and metadata name no forgotten client or page."""
     with parquet.open_checked(path, file) as stored:
         schema = stored.schema_arrow
         rows = stored.read([name for name in schema.names if name in NAMING_COLUMNS])

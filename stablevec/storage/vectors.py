@@ -36,7 +36,7 @@ class VectorFile:
 
     @classmethod
     def of(cls, history: History, entry: Entry[PageRun] | Entry[Snapshot], table: str = "") -> Self:
-        """`table` picks one of a revert's files of null rows, or a snapshot's settled profiles."""
+        """A run's file. `table` can pick a revert's null rows, or a snapshot's settled profiles."""
         run, commit = entry.run, entry.commit
         table = table or ("clients" if isinstance(run, Snapshot) else "pages")
         file = commit.files[table]
@@ -77,7 +77,7 @@ class VectorFile:
         return self.path.view(start, shape[0] * shape[1]).reshape(shape)
 
     def check(self, vectors: np.ndarray, expected: np.ndarray) -> None:
-        """Hold some mapped vectors against their rows' `checksum` column."""
+        """Raise an error if mapped vectors do not match their rows' `checksum` column."""
         if (checksums(vectors) != expected).any():
             raise StoreError.damaged(self.path)
 

@@ -60,7 +60,7 @@ def read_weights(given: Weights, dim: int, names: Sequence[str]) -> Linear:
 
 
 def _of_model(score: Callable[[np.ndarray], object], dim: int) -> Linear:
-    """Asking the model takes in whatever scaling its pipeline does first."""
+    """Find the weights by asking the model for scores, which includes its pipeline's scaling."""
 
     def ask(vectors: np.ndarray) -> np.ndarray:
         with warnings.catch_warnings(action="ignore"):  # that the columns have no names

@@ -15,6 +15,7 @@ from stablevec.events.shards import Shard
 from stablevec.events.windows import WindowEvents
 from stablevec.results import Snapshot
 from stablevec.storage.history import History
+from stablevec.wording import counted
 
 # A collapse leaves less than these shares of what there was before.
 COVERAGE_LEFT, CLIENTS_LEFT = 1 / 2, 1 / 3
@@ -96,6 +97,6 @@ def _lost_clients(run: Snapshot, earlier: list[Snapshot]) -> str | None:
     if run.clients >= CLIENTS_LEFT * steepest * counts[-1]:
         return None
     return (
-        f"it has {run.clients:,} clients, against {counts[-1]:,} in the one before. Check that the "
-        "input is whole, and that `client_column` still holds their ids."
+        f"it has {counted(run.clients, 'client')}, against {counts[-1]:,} in the one before. "
+        "Check that the input is whole, and that `client_column` still holds their ids."
     )

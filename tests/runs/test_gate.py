@@ -46,7 +46,7 @@ def test_a_collapse_in_clients_is_refused_unless_it_is_a_habit(space, events):
     pool(33, 100)
     assert pool(34, 25).clients == 25
     pool(35, 100)
-    with pytest.raises(GateError, match="1 clients, against 100"):
+    with pytest.raises(GateError, match="1 client, against 100"):
         pool(36, 1)
 
 

@@ -91,7 +91,10 @@ class Search:
     def floors(self) -> np.ndarray:
         """For each page, how alike the near pages of nine in ten controls of its size stay."""
         early, late = self._halves
-        own = Likeness.of(self.traces.near[late], self.traces.near[early], DOUBT).diagonal()
+        # With the old pages, columns count as in the search. The controls alone share too few.
+        old = np.searchsorted(self._moving, self.old)
+        after, before = (self.traces.near[np.append(half, old)] for half in (late, early))
+        own = Likeness.of(after, before, DOUBT).diagonal()
         sizes = np.log1p(self.traces.clients.expm1().sum(1))
         halves = np.minimum(sizes[early], sizes[late])
         groups = np.array_split(np.argsort(halves, kind="stable"), len(halves) // 20 + 1)

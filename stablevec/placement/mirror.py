@@ -18,6 +18,7 @@ from stablevec.results import MirrorScore
 MIN_ANCHORS = 10
 HELD_OUT = range(50, 1000)  # a fifth of the anchors is hidden; with few, several fifths in turn
 LEAST_PROBES = 5
+LINEAR_ANCHORS = 4000
 INHERITED = 0.5  # of the anchors' own errors; the rest cancels out among them
 
 
@@ -90,7 +91,10 @@ def mirror_pages(task: Task, rehearsal: Task | None = None) -> Mirrored:
     # Anchors that are all off in the same way agree well with each other, and pass their error on.
     errors = np.maximum(errors, rehearsal.errors[hidden].mean())
 
-    linear = Ridge.fit(fresh[task.anchors[:4000]], task.embeddings[:4000])
+    # The many rare pages of a large site fit no linear map, however sound the log is.
+    busy = np.flatnonzero(task.anchors <= np.sort(task.anchors)[:LINEAR_ANCHORS].max())
+    linear = Ridge.fit(fresh[task.anchors[busy]], task.embeddings[busy])
+    spread = task.embeddings[busy].var(0)
     mse, weights = misses.mean(), rehearsal.model.census.events[rehearsal.anchors[hidden]]
     score = MirrorScore(
         anchors=count,
@@ -100,7 +104,7 @@ def mirror_pages(task: Task, rehearsal: Task | None = None) -> Mirrored:
         probe_error=relative_error(held_out - truth, truth - mean, weights)
         if rehearsal.probes
         else None,
-        linear_error=np.square(linear.misses).mean() / max(task.embeddings.var(0).mean(), 1e-30),
+        linear_error=np.square(linear.misses).mean() / max(spread.mean(), 1e-30),
         cosine=cosines.mean(),
         confidence_rank=spearman(ranked, shortfall),
     )

@@ -99,7 +99,7 @@ def _renamed_share(search: Search, found: Candidates, chances: np.ndarray) -> fl
 def _made_up(found: Candidates, chances: np.ndarray, floors: np.ndarray) -> bool:
     """Whether wrong pairs have built on each other. Few right ones are far below their floor."""
     below = _lacking(found, 0.8 * floors)[chances > 0.9] > 0
-    return bool(below.sum() > len(below) / 10 + np.sqrt(len(below)))
+    return bool(below.sum() > len(below) / 20 + np.sqrt(len(below)) / 2)
 
 
 def _lacking(found: Candidates, floors: np.ndarray) -> np.ndarray:

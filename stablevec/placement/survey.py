@@ -163,7 +163,13 @@ def _last_edge(before: np.ndarray, elapsed: np.ndarray) -> np.ndarray:
 def _count_bins(
     page: np.ndarray, time: np.ndarray, number: np.ndarray, rows: int, start: int, width: int
 ) -> np.ndarray:
-    counts = np.zeros((rows, BINS), np.int32)
-    for at in range(len(page)):
-        counts[number[page[at]], (time[at] - start) // width] += 1
-    return counts
+    counts, cells = np.zeros(rows * BINS, np.int32), np.empty(1024, np.uint32)
+    for first in range(0, len(page), len(cells)):
+        # The cells are found in a loop of their own, so that the cache misses overlap.
+        size = min(len(cells), len(page) - first)
+        for at in range(size):
+            step = np.uint64(time[first + at] - start) // np.uint64(width)
+            cells[at] = number[page[first + at]] * BINS + np.int64(step)
+        for at in range(size):
+            counts[cells[at]] += 1
+    return counts.reshape(rows, BINS)

@@ -1,12 +1,18 @@
-"""Run every benchmark in turn, and print its tables as Markdown. It takes about an hour."""
+"""Run every benchmark in turn, and print its tables as Markdown. It takes about 80 minutes."""
 
 import argparse
 import subprocess
 import sys
 from pathlib import Path
 
-GENERATED = ("shapes", "speed", "pooling", "serving", "scale", "daily")
-REAL = ("quality", "placement", "renames", "profiles", "downstream", "words")
+GENERATED = (
+    *("speed", "refresh", "pooling", "daily", "serving", "live"),
+    *("scale", "shapes", "dimensions", "demo"),
+)
+REAL = (
+    *("profiles", "downstream", "training_sets", "lookalikes"),
+    *("renames", "placement", "quality", "words"),
+)
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument(

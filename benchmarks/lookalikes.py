@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from logs import generate
 from measure import STABLEVEC, header, median, row, run
-from profiles import LOGS, events_of, hand_made
+from profiles import LOGS, events_of, hand_made, shard_of
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import normalize, scale
 from threadpoolctl import threadpool_limits
@@ -41,7 +41,8 @@ def quality(store: Store, data: Path) -> None:
     scores = []
     for name, (since, as_of) in LOGS.items():
         events = events_of(data / name, since, as_of)
-        space, features = store.train(name, events, until=as_of), hand_made(events, as_of)
+        space = store.train(name, events, until=as_of)
+        features = hand_made(shard_of(events, as_of), as_of)
         clients = space.pool(events, as_of=as_of, method="profile").clients
         als = pd.DataFrame(scale(features["ALS + RFM"]), features["ALS + RFM"].index)
         tasks = pd.read_parquet(data / name / "tasks.parquet").set_index("client_id")

@@ -54,10 +54,13 @@ class ReadingOptions(TypedDict, total=False):
     encoding: str
 
 
-class ResourceOptions(TypedDict, total=False):
-    engine: declared.Engine
+class LimitOptions(TypedDict, total=False):
     memory_limit: str | int
     threads: int
+
+
+class ResourceOptions(LimitOptions, total=False):
+    engine: declared.Engine
     spark_master: str
 
 
@@ -100,7 +103,11 @@ class ImportOptions(NewSpaceOptions, total=False):
     effective_at: Annotated[When | None, "When the version takes effect; by default now."]
 
 
-class MirrorOptions(WindowOptions, AdmissionOptions, total=False):
+class DriftOptions(WindowOptions, LimitOptions, total=False):
+    pass
+
+
+class MirrorOptions(DriftOptions, AdmissionOptions, total=False):
     vectors: Annotated[File | None, f"Mirror from this model. {VECTOR_FORMATS}"]
     loss: declared.Loss
     dropout: float
@@ -126,7 +133,7 @@ class RefreshOptions(MirrorOptions, PartialOptions, ResourceOptions, total=False
     min_similarity: float
 
 
-class DownstreamOptions(ReadingOptions, PartialOptions, total=False):
+class DownstreamOptions(ReadingOptions, PartialOptions, LimitOptions, total=False):
     window: str | timedelta
     half_life: str | timedelta
 

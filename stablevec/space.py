@@ -17,6 +17,7 @@ from stablevec.errors import InputError
 from stablevec.exchange.writing import write_vectors
 from stablevec.keywords import (
     DownstreamOptions,
+    DriftOptions,
     File,
     ImportOptions,
     MirrorOptions,
@@ -24,7 +25,6 @@ from stablevec.keywords import (
     PoolOptions,
     RefreshOptions,
     TrainOptions,
-    WindowOptions,
     takes_options,
 )
 from stablevec.reports import lookups
@@ -239,7 +239,7 @@ class Space:
         plot_pages(names, vectors, np.array(rows, int), top, Path(path))
 
     @takes_options
-    def drift(self, events: Source, **options: Unpack[WindowOptions]) -> "Drift":
+    def drift(self, events: Source, **options: Unpack[DriftOptions]) -> "Drift":
         """Which pages behave differently in `events`, and whether to refresh or retrain."""
         from stablevec.evaluation.drift import find_drift
 

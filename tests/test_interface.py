@@ -24,7 +24,7 @@ TAKEN = {
     Space.import_vectors: ("Reading", "Cleaning", "Admission"),
     Space.refresh: ("Reading", "Admission", "Placing", "Resources"),
     Space.pool: ("Reading", "Pooling", "Resources"),
-    Space.drift: ("Reading",),
+    Space.pool_at: ("Reading", "Resources"),
 }
 
 

@@ -17,7 +17,7 @@ from stablevec.cli.arguments import (
     in_flags,
     with_options,
 )
-from stablevec.keywords import DownstreamOptions, MirrorOptions, WindowOptions
+from stablevec.keywords import DownstreamOptions, DriftOptions, MirrorOptions
 
 evaluate = typer.Typer(help="Score mirrors, thresholds, clients or words.", no_args_is_help=True)
 
@@ -28,7 +28,7 @@ def drift(
     files: Files,
     store: StorePath = "store",
     form: Output = Format.table,
-    **options: Unpack[WindowOptions],
+    **options: Unpack[DriftOptions],
 ) -> None:
     """Find pages that now behave differently, and say what to do."""
     found = stablevec.Store(store).space(space).drift(files, **options)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from operator import attrgetter
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from stablevec.events.machine import Machine
 from stablevec.events.reader import read_events
 from stablevec.events.shards import Shard
 from stablevec.events.windows import WindowEvents
-from stablevec.keywords import DownstreamOptions, ResourceOptions
+from stablevec.keywords import DownstreamOptions
 from stablevec.options import Pooling
 from stablevec.pooling.methods import METHODS
 from stablevec.progress import progress
@@ -66,7 +66,7 @@ class Downstream:
         """A row for each label, method and setting."""
         if frozen_labels is not None and not self.frozen_at:
             raise InputError("`frozen_labels` needs `frozen_at`.")
-        with machine_for(None, cast(ResourceOptions, self.options)) as machine:
+        with machine_for(None, self.options) as machine:
             windows = self._read(source, machine)
             log = windows[0].sorter.shards
             clients = pa.concat_arrays([*log.parts.map(attrgetter("clients"))])

@@ -21,7 +21,7 @@ from stablevec.events.machine import Machine
 from stablevec.events.reader import FOR_TRAINING, read_events
 from stablevec.events.shards import Shard, Shards
 from stablevec.events.windows import WindowEvents
-from stablevec.keywords import WindowOptions
+from stablevec.keywords import DriftOptions
 from stablevec.options import Placing
 from stablevec.placement.anchors import mirror_task
 from stablevec.placement.company import company
@@ -78,14 +78,14 @@ class Drift:
         ) + "".join(f"\n  {note}" for note in notes)
 
 
-def find_drift(history: History, source: Source, options: WindowOptions) -> Drift:
+def find_drift(history: History, source: Source, options: DriftOptions) -> Drift:
     checks.check_used(options, history.trained.reading, FOR_TRAINING)
-    with machine_for(source, {}) as machine, threadpool_limits(1):
+    with machine_for(source, options) as machine, threadpool_limits(1):
         return _judge(history, _recent_events(history, source, options, machine))
 
 
 def _recent_events(
-    history: History, source: Source, options: WindowOptions, machine: Machine
+    history: History, source: Source, options: DriftOptions, machine: Machine
 ) -> WindowEvents:
     reading = history.trained.reading.updated(options)
     since, until = map(reading.instant, (options.get("since"), options.get("until")))

@@ -32,7 +32,7 @@ def compare_mirrors(
     mirrors = mirrors or [*MIRRORS]
     neural = any(mirror not in LINEAR_MIRRORS for mirror in mirrors)  # which take `loss`
     refresh = Refresh(history, None, {**options, "mirror": "gru" if neural else "ridge"})
-    with machine_for(source, {}) as machine:
+    with machine_for(source, options) as machine:
         (evidence,) = refresh.read(source, machine)
         model = evidence.model(history, refresh.admission, history.trained.training)
     frozen, placing = frozen_space(history), refresh.placing

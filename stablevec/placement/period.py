@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from stablevec.compute.arrays import positions
 from stablevec.events.shards import Shard, Shards
+from stablevec.placement.mirror import MIN_ANCHORS
 from stablevec.placement.survey import Survey
 
 MOST_GONE = 0.15  # of the period's events, on pages that have stopped
@@ -28,14 +29,20 @@ class Period:
     window_events: int
 
     @classmethod
-    def of(cls, survey: Survey, identity: np.ndarray, stored: pa.StringArray) -> Self | None:
-        """None for the whole window. `identity` is each surveyed page's row in the space, or -1."""
+    def of(
+        cls, survey: Survey, identity: np.ndarray, stored: pa.StringArray, min_count: int
+    ) -> Self | None:
+        """None for the whole window, which is also taken if the period has too few anchors.
+
+        `identity` is each surveyed page's row in the space, or -1.
+        """
         own, stopped = identity[survey.rows], survey.lives.end < 1
         gone = stopped & (own >= 0) & ~np.isin(own, own[~stopped])
         from_end = np.cumsum(survey.counts[:-1][gone].sum(0)[::-1])[::-1] / survey.events.sum()
         few = from_end <= MOST_GONE * (1 - survey.elapsed[:-1])
         start = min(survey.edges[np.append(few, True).argmax()], survey.arrival)
-        if start <= survey.edges[0]:
+        events = survey.counts[:-1][own >= 0][:, survey.edges[1:] > start].sum(1)
+        if start <= survey.edges[0] or np.count_nonzero(events >= min_count) < MIN_ANCHORS:
             return None
         pages = survey.shards.pages
         known = pa.concat_arrays([stored, pages.filter(identity >= 0)])

@@ -96,7 +96,8 @@ class Placer:
         anchors = choose_anchors(
             frozen, survey, identity, until, self.admission.min_count, trained.training.seed
         )
-        return replace(lineage, anchors=anchors, period=Period.of(survey, identity, frozen.pages))
+        period = Period.of(survey, identity, frozen.pages, self.admission.min_count)
+        return replace(lineage, anchors=anchors, period=period)
 
     def _recent_coverage(self, survey: Survey, decisions: Decisions) -> float | None:
         recent = survey.recent(self.history.last_run.window.interval)

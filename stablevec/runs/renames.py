@@ -15,6 +15,7 @@ from stablevec.storage.history import History
 from stablevec.storage.redaction import Redactor
 from stablevec.tables import Source, sources
 from stablevec.tables.columns import Column, Wanted
+from stablevec.wording import counted
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,9 @@ class Renames:
         sizes, chunks = sources.open_source(sources.resolve(source), wanted)
         pairs = [(row["old"], row["new"]) for chunk in chunks for row in chunk.read().to_pylist()]
         if lacking := sum(not all(pair) for pair in pairs):
-            raise InputError(f"{lacking:,} rows of `renames` lack the old name or the new one.")
+            raise InputError(
+                f"The old or the new name is missing in {counted(lacking, 'row')} of `renames`."
+            )
         return cls(sorted(set(pairs)), sizes)
 
     @property

@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from stablevec.compute import parallel
 from stablevec.errors import InputError, needs_extra
 from stablevec.events.machine import RESERVE, Machine, usual_memory
-from stablevec.keywords import ResourceOptions
+from stablevec.keywords import LimitOptions
 from stablevec.options import Resources
 from stablevec.tables import Source
 from stablevec.tables.sources import is_spark
@@ -15,7 +15,7 @@ TASK_MEMORY = 2e9
 
 
 @contextmanager
-def machine_for(source: Source | None, options: ResourceOptions) -> Iterator[Machine]:
+def machine_for(source: Source | None, options: LimitOptions) -> Iterator[Machine]:
     """This machine, or a Spark cluster if the options or the source call for one."""
     given, cores = Resources().updated(options), parallel.threads()
     if (is_spark(source) or given.spark_master) and given.engine == "local":

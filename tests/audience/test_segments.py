@@ -5,7 +5,6 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
-import pyarrow as pa
 import pytest
 from logs import SECTIONS, contents, day, naming, section, visits
 from threadpoolctl import threadpool_limits
@@ -106,9 +105,8 @@ def test_upkeep_reaches_segments(clubs, store):
 
 def test_a_reverted_refresh_leaves_no_snapshot_to_describe(clubs, clicks):
     clubs.segments(4)
-    more = [visits(section(name), 60, 62, 60, seed) for seed, name in enumerate(SECTIONS)]
-    more += [visits(section("cards"), 60, 62, 60, seed=9, always=["cards:virtual"])]
-    later = pa.concat_tables([clicks, *(each.drop_columns("session_id") for each in more)])
+    more = visits(section("cards"), 60, 62, 60, always=["cards:virtual"]).drop_columns("session_id")
+    later = type(clicks).from_batches([*clicks.to_batches(), *more.to_batches()])
     clubs.refresh(later, until=day(62))
     clubs.pool(later, as_of=day(62))
     clubs.revert(2)

@@ -95,7 +95,7 @@ def test_a_forgotten_name_neither_stays_nor_returns(app, store, log):
     ("table", "fault"),
     [
         (pa.table({"from": ["p1"], "to": ["x"]}), "old"),
-        (pa.table({"old": ["p1", "p2"], "new": ["x", None]}), "1 rows of `renames` lack"),
+        (pa.table({"old": ["p1", "p2"], "new": ["x", None]}), "missing in 1 row of `renames`"),
         ({"p1": 7}, "all as text"),
     ],
 )

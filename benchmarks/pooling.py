@@ -61,7 +61,7 @@ def main(folder: Path, events: int, clients: int) -> None:
         generate(events, 20_000, events / clients / 4.1), many := folder / "many.parquet"
     )
     usage = pool("--as-of", AS_OF, "--method", "vlad", source=many)
-    count = Store(folder / "store").sql("select clients from snapshots")[0][0].as_py()
+    count = Store(folder / "store").sql("select max(clients) from snapshots")[0][0].as_py()
     row(f"VLAD, K = 10, {count:,} clients", f"{usage.seconds:.2f}", f"{usage.gigabytes:.2f}")
 
 

@@ -30,7 +30,7 @@ from serving import open_repo
 from stablevec import Store
 from stablevec.repo import init_repo
 
-END, VIEW = "2024-12-31", "app_clients_profile"
+END, VIEW = "2024-12-30", "app_clients_profile"
 SHAPES = {  # what differs from the usual log, given how many events there are
     "usual": lambda n: {},
     "few long sessions": lambda n: {"session_length": n / 200, "clients": 100, "pace": 200_000},
@@ -168,8 +168,9 @@ def history(folder: Path, versions: int, snapshots: int) -> dict:
     (weights := folder / "weights.csv").write_text("name,weight\nidle,-1\ntaste_1,1\n")
     return {
         "pool --every 1d": timed(
-            lambda: space.pool(log, every="1d", as_of=last),
+            lambda: space.pool(log, every="1d", as_of=last, allow_collapse=True),
             "pool",
+            "--allow-collapse",  # version 1 has seen only one day
             "app",
             log,
             "--every",

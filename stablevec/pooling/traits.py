@@ -108,7 +108,7 @@ def _main_axes(directions: np.ndarray, visits: np.ndarray) -> np.ndarray:
 
 def _signs(columns: np.ndarray) -> np.ndarray:
     """For each column, the sign that makes its outstanding values positive, as peaks need."""
-    return np.where(np.sum(columns**3, 0) < 0, -1, 1)
+    return np.where(np.sum(columns * columns * columns, 0) < 0, -1, 1)
 
 
 def _topics(leading: np.ndarray, size: int) -> np.ndarray:

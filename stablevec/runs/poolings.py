@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 from datetime import datetime
 from functools import partial
+from itertools import starmap
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -116,13 +118,20 @@ def version_at(history: History, pinned: int | None, as_of: datetime) -> int:
 
 def frozen_tables(name: str, method: Method) -> dict[str, pa.Table]:
     """What a pooling's first snapshot stores of its method."""
-    rows = [{"matrix": key, "row": row} for key, matrix in method.state.items() for row in matrix]
-    names = [
-        {"position": position, "block": block, "name": coordinate}
-        for position, (block, coordinate) in enumerate(method.coordinates, 1)
-    ]
+    tables = {}
+    if method.state:
+        tables["states"] = pa.concat_tables(starmap(_matrix_rows, method.state.items()))
+    if method.coordinates:
+        blocks, names = zip(*method.coordinates, strict=True)
+        positions = range(1, len(names) + 1)
+        tables["coordinates"] = pa.table({"position": positions, "block": blocks, "name": names})
     return {
-        table: pa.Table.from_pylist([{"pooling": name} | row for row in own])
-        for table, own in {"states": rows, "coordinates": names}.items()
-        if own
+        key: rows.add_column(0, "pooling", pa.repeat(name, len(rows)))
+        for key, rows in tables.items()
     }
+
+
+def _matrix_rows(name: str, matrix: np.ndarray) -> pa.Table:
+    values = np.ascontiguousarray(matrix, np.float64).ravel()
+    rows = pa.ListArray.from_arrays(np.arange(len(matrix) + 1) * matrix.shape[1], values)
+    return pa.table({"matrix": pa.repeat(name, len(matrix)), "row": rows})

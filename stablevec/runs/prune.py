@@ -116,7 +116,8 @@ def _null_rows(
     live_groups = -(-run.clients // ROW_GROUP) if isinstance(run, Snapshot) else 0
     path, time = history.layout.file(commit, key), run.window.until
     with suppress(StoreError), parquet.open_checked(path, commit.files[key]) as stored:
-        yield from map(stored.read_row_group, range(live_groups, stored.num_row_groups))
+        for group in range(live_groups, stored.num_row_groups):
+            yield stored.read_row_group(group, use_threads=False)
     hidden = [entry for entry in history.snapshots(pooling) if entry.run.as_of < time][-1:]
     hidden += [
         entry

@@ -58,14 +58,18 @@ def whole_groups(parts: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 @contextmanager
 def open_checked(path: Location, file: DataFile) -> Iterator[pq.ParquetFile]:
-    """A stored table. Reading a damaged part of it raises a StoreError."""
+    """A stored table. Reading a damaged part of it raises a StoreError.
+
+    Read it with `use_threads=False`. Its bytes are Python objects, and an Arrow thread that lets go
+    of one while the interpreter exits aborts the process.
+    """
     with CheckedFile(path, file) as source:
-        yield pq.ParquetFile(source, metadata=source.metadata())
+        yield pq.ParquetFile(source, metadata=source.metadata(), pre_buffer=False)
 
 
 def read_checked(path: Location, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
     with open_checked(path, file) as stored:
-        return stored.read(columns).replace_schema_metadata()
+        return stored.read(columns, use_threads=False).replace_schema_metadata()
 
 
 def read_groups(
@@ -73,4 +77,4 @@ def read_groups(
 ) -> Iterator[pa.Table]:
     with open_checked(path, file) as stored:
         for group in range(stored.num_row_groups):
-            yield stored.read_row_group(group, columns)
+            yield stored.read_row_group(group, columns, use_threads=False)

@@ -32,7 +32,8 @@ def find(path: Location, file: DataFile, redactor: Redactor, reading: Reading) -
     """A file's traces, or None if its rows and metadata name no forgotten client or page."""
     with parquet.open_checked(path, file) as stored:
         schema = stored.schema_arrow
-        rows = stored.read([name for name in schema.names if name in NAMING_COLUMNS])
+        names = [name for name in schema.names if name in NAMING_COLUMNS]
+        rows = stored.read(names, use_threads=False)
     left = without_traces(rows, redactor, reading)
     described = Reading.model_validate(json.loads(schema.metadata[b"stablevec"])["reading"])
     clean = left.equals(rows) and redactor.reading(described) == described

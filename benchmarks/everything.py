@@ -1,4 +1,4 @@
-"""Run every benchmark in turn, and print its tables as Markdown. It takes about 80 minutes."""
+"""Run every benchmark in turn, and print its tables as Markdown. It takes over an hour."""
 
 import argparse
 import subprocess

@@ -48,7 +48,7 @@ class Carried(Clients):
         stored: Stored = Stored(),  # noqa: B008 - it is immutable
     ) -> None:
         self._method, self._window, self._stored = method, window, stored
-        lapse = clock.span(method.recipe.window) // clock.TICK
+        lapse = method.window
         new = shard.within(window).in_time_order().numbered_by(method.pages)
         events, old = _with_clients(new, stored.ids)
         events, restarted = since_lapse(events, _at(stored.last_event, old, NEVER), lapse)

@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from stablevec import clock
 from stablevec.compute.grouping import count_marked
 from stablevec.compute.jit import kernel, read_only
 from stablevec.events.shards import Shard
@@ -51,7 +50,7 @@ def blocks_of(asks: Asks, method: Method) -> Iterator[slice]:
 
 def windows_at(method: Method, events: Shard, asks: Asks) -> Found:
     """Each ask's vector from the events in the window that ends at its time."""
-    since = asks.times - clock.span(method.recipe.window) // clock.TICK
+    since = asks.times - method.window
     if "session" in method.extras:  # the events are by session, so their times give no ranges
         own = _events_of(events, asks.starts, asks.stops)
     else:
@@ -71,7 +70,7 @@ def profiles_at(method: Profile, events: Shard, asks: Asks, past: Past) -> Found
 
     The `past` is written over. A client's later asks start from the profiles of earlier ones.
     """
-    lapse = clock.span(method.recipe.window) // clock.TICK
+    lapse = method.window
     as_of, vectors, first, last = past
     assert isinstance(as_of, np.ndarray)
     for rows, parents in _rounds(asks.clients, as_of):

@@ -52,6 +52,11 @@ class Method(ABC):
         return self.vectors.shape[1]
 
     @property
+    def window(self) -> int:
+        """The length of the recipe's window, in microseconds."""
+        return clock.span(self.recipe.window) // clock.TICK
+
+    @property
     def coordinates(self) -> list[tuple[str, str]]:
         """The block and name of each number in a client's vector, if they have names."""
         return []

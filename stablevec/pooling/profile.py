@@ -68,8 +68,8 @@ class Past(NamedTuple):
 
     @classmethod
     def none(cls, as_of: Instants, clients: int, dim: int) -> Self:
-        never = np.full(clients, NEVER)
-        return cls(as_of, np.zeros((clients, dim), np.float32), never, never)
+        first, last = np.full((2, clients), NEVER)
+        return cls(as_of, np.zeros((clients, dim), np.float32), first, last)
 
     def of_clients(self, some: slice) -> Self:
         as_of = micros_of(self.as_of, len(self.embeddings))[some]

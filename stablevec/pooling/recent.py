@@ -54,7 +54,7 @@ def brought_up(
     clients: Sequence[Recent], method: Profile, numbers: Mapping[str, int]
 ) -> list[np.ndarray | None]:
     """Each client's profile, or None. `numbers` has the row of each page of `method`."""
-    lapse = clock.span(method.recipe.window) // clock.TICK
+    lapse = method.window
     counted = [_since_lapse(client, lapse) for client in clients]
     if not (active := [client for client in counted if client]):
         return [None] * len(clients)

@@ -223,8 +223,7 @@ class PoolAt:
         """
         origin = clock.micros(self.first.run.window.since)
         as_of = np.full(len(periods), origin)
-        vectors = np.zeros((len(periods), self.first.run.dim), np.float32)
-        past = Past(as_of, vectors, *np.full((2, len(periods)), NEVER))
+        past = Past.none(as_of, len(periods), self.first.run.dim)
         for number in np.unique(periods):
             version, base = period = self._periods[number]
             if not base:
@@ -232,8 +231,9 @@ class PoolAt:
             rows = np.flatnonzero(periods == number)
             as_of[rows] = self._start_of(period)
             clients, each = np.unique(asks.clients[rows], return_inverse=True)
-            stored = profiles_of(VectorFile.of(self.history, base), self._ids.take(clients))
-            held = positions(self._ids.take(clients), stored.ids)[each]
+            ids = self._ids.take(clients)
+            stored = profiles_of(VectorFile.of(self.history, base), ids)
+            held = positions(ids, stored.ids)[each]
             rows, held = rows[held >= 0], held[held >= 0]
             if base.run.version != version:
                 own = asks.take(rows)
@@ -243,7 +243,7 @@ class PoolAt:
                 whole = given >= stored.events[held]
                 as_of[rows[whole]], rows, held = origin, rows[~whole], held[~whole]
             if len(rows):
-                vectors[rows] = stored.embeddings(held)
+                past.embeddings[rows] = stored.embeddings(held)
                 past.first_event[rows] = stored.first_event[held]
                 past.last_event[rows] = stored.last_event[held]
         return past
